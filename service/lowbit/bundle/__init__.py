@@ -1,0 +1,1 @@
+"""The bundle file: its manifest, reading and writing."""

@@ -1,0 +1,91 @@
+"""What a bundle says about itself. docs/bundle.md describes the file."""
+
+from typing import Annotated, Literal
+
+import msgspec
+import numpy as np
+
+FORMAT_VERSION = 1
+
+MANIFEST_MEMBER = "manifest.json"
+GRAPH_MEMBER = "graph.onnx"
+REPORT_MEMBER = "report.json"
+WEIGHTS_MEMBER = "weights.bin"
+
+ElementType = Literal[
+    "bool",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "uint8",
+    "uint16",
+    "uint32",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+    "string",
+]
+Placement = Literal["replicated", "sharded", "remote", "remote_sharded"]
+Size = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class TensorSpec(msgspec.Struct, frozen=True):
+    """A model's input or output.
+
+    A dimension is a fixed size, the name of a free size, or None for a free size without a name.
+    ``shape`` is None when the model does not state a rank.
+    """
+
+    name: str
+    dtype: ElementType
+    shape: tuple[Size | str | None, ...] | None
+
+    @property
+    def numpy_dtype(self) -> np.dtype:
+        """Strings travel as object arrays of ``str``."""
+        return np.dtype(object if self.dtype == "string" else self.dtype)
+
+
+class SampleSpec(msgspec.Struct, frozen=True):
+    """How to make up a value for one input: integers lie in [low, high], and floats are standard normal."""
+
+    shape: tuple[Size, ...]
+    low: int = 0
+    high: int = 0
+
+
+class VariableSpec(msgspec.Struct, frozen=True):
+    """A tensor that can be replaced without recompiling. The graph takes it as an input called ``name``.
+
+    ``format`` is an element type, for a plain array. With ``axes`` it is a weight format instead, and the
+    value is held in the kernels' layout: ``axes`` then orders the logical axes as (output, *input features).
+    """
+
+    name: str
+    format: str
+    shape: tuple[Size, ...]
+    placement: Placement
+    member: str
+    axes: tuple[Size, ...] | None = None
+    group_size: Size = 0
+
+
+class Checksum(msgspec.Struct, frozen=True):
+    size_bytes: Size
+    sha256: str
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    producer: str
+    precision: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    batchable: bool = False
+    """Running the model showed that requests can be joined along axis 0 and their outputs split there."""
+    samples: dict[str, SampleSpec] = {}
+    """For each input. Empty when no made-up input would run."""
+    variables: tuple[VariableSpec, ...] = ()
+    members: dict[str, Checksum] = {}

@@ -1,0 +1,134 @@
+"""Opens a bundle, checking every size and offset before touching its data."""
+
+import hashlib
+import mmap
+import os
+import struct
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+
+from lowbit.bundle.manifest import (
+    FORMAT_VERSION,
+    GRAPH_MEMBER,
+    MANIFEST_MEMBER,
+    REPORT_MEMBER,
+    WEIGHTS_MEMBER,
+    Manifest,
+)
+from lowbit.errors import BundleError
+
+_MAX_MANIFEST_BYTES = 16 << 20
+_READ_BYTES = 1 << 20
+_LOCAL_HEADER = struct.Struct("<4s22xHH")
+
+
+@dataclass(frozen=True)
+class Bundle:
+    path: Path
+    digest: str
+    """SHA-256 of the manifest, in hex. The manifest holds every member's checksum, so this names it all."""
+    manifest: Manifest
+    size_bytes: int
+    offsets: dict[str, int]
+    mapping: mmap.mmap
+
+    def member(self, name: str) -> memoryview:
+        """A read-only view of the mapped file; it keeps the mapping alive."""
+        start = self.offsets[name]
+        return memoryview(self.mapping)[start : start + self.manifest.members[name].size_bytes]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+class _DamageError(Exception):
+    pass
+
+
+def open_bundle(path: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
+    """``verify`` reads the whole file against its checksums; skip it only for a copy already verified."""
+    path = Path(path)
+    try:
+        file = path.open("rb")
+    except OSError as error:
+        raise BundleError(f"Cannot read the bundle {path}: {error.strerror}.") from error
+    with file:
+        try:
+            return _read(path, file, verify)
+        except BundleError:
+            raise
+        except (
+            _DamageError,
+            zipfile.BadZipFile,
+            msgspec.DecodeError,
+            struct.error,
+            EOFError,
+            OSError,
+            OverflowError,
+            RuntimeError,
+            ValueError,
+        ) as error:
+            raise BundleError(
+                f"{path.name} is damaged or is not a lowbit bundle ({error}); compile or copy it again."
+            ) from error
+
+
+def _read(path: Path, file: BinaryIO, verify: bool) -> Bundle:
+    size_bytes = os.fstat(file.fileno()).st_size
+    with zipfile.ZipFile(file) as archive:
+        entries = {info.filename: info for info in archive.infolist()}
+        entry = _stored_entry(entries, MANIFEST_MEMBER)
+        if entry.file_size > _MAX_MANIFEST_BYTES:
+            raise _DamageError("its manifest is too large")
+        text = archive.read(entry)
+    version = msgspec.json.decode(text, type=_Versioned).format_version
+    if version > FORMAT_VERSION:
+        raise BundleError(
+            f"{path.name} has bundle format {version}, and this lowbit reads up to format {FORMAT_VERSION};"
+            " upgrade lowbit."
+        )
+    manifest = msgspec.json.decode(text, type=Manifest)
+    for name in (GRAPH_MEMBER, REPORT_MEMBER, WEIGHTS_MEMBER, *(spec.member for spec in manifest.variables)):
+        if name not in manifest.members:
+            raise _DamageError(f"its manifest does not list {name}")
+
+    offsets = {}
+    for name, checksum in manifest.members.items():
+        entry = _stored_entry(entries, name)
+        offsets[name] = _data_offset(file, entry)
+        if entry.file_size != checksum.size_bytes or offsets[name] + entry.file_size > size_bytes:
+            raise _DamageError(f"{name} has the wrong size")
+        if verify and _sha256(file, offsets[name], entry.file_size) != checksum.sha256:
+            raise _DamageError(f"{name} does not match its checksum")
+    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    return Bundle(path, hashlib.sha256(text).hexdigest(), manifest, size_bytes, offsets, mapping)
+
+
+def _stored_entry(entries: dict[str, zipfile.ZipInfo], name: str) -> zipfile.ZipInfo:
+    if name not in entries:
+        raise _DamageError(f"it has no {name}")
+    if entries[name].compress_type != zipfile.ZIP_STORED:
+        raise _DamageError(f"{name} has been compressed")
+    return entries[name]
+
+
+def _data_offset(file: BinaryIO, entry: zipfile.ZipInfo) -> int:
+    file.seek(entry.header_offset)
+    signature, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
+    if signature != b"PK\x03\x04":
+        raise _DamageError(f"{entry.filename} has no header")
+    return int(entry.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes)
+
+
+def _sha256(file: BinaryIO, offset: int, size_bytes: int) -> str:
+    # Read, not mapped: a file that shrinks meanwhile is then a mismatch and not a SIGBUS.
+    digest = hashlib.sha256()
+    file.seek(offset)
+    for start in range(0, size_bytes, _READ_BYTES):
+        digest.update(file.read(min(_READ_BYTES, size_bytes - start)))
+    return digest.hexdigest()
