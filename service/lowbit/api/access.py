@@ -1,0 +1,77 @@
+"""Who may call what: keys in two roles, and the Origin check that keeps web pages out."""
+
+import enum
+import hashlib
+import hmac
+import ipaddress
+from urllib.parse import urlsplit
+
+from lowbit.api.errors import ForbiddenError, UnauthorizedError
+from lowbit.serving.settings import Settings
+
+
+class Role(enum.Enum):
+    CALLER = "caller"
+    ADMIN = "admin"
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Access:
+    def __init__(self, settings: Settings) -> None:
+        self._api_key = _fingerprint(settings.api_key.encode()) if settings.api_key else None
+        self._admin_key = _fingerprint(settings.admin_key.encode()) if settings.admin_key else None
+        self._loopback = is_loopback(settings.host)
+        self._origins = {origin.strip().rstrip("/").lower() for origin in settings.trusted_origins.split(",")}
+
+    def check_key(self, role: Role, authorization: bytes | None) -> None:
+        if role is Role.CALLER and self._api_key is None:
+            return
+        if role is Role.ADMIN and self._admin_key is None:
+            if self._loopback and self._api_key is None:
+                return
+            raise ForbiddenError(
+                "This route is off, because the server has an API key or is reachable from other machines;"
+                " start it with --admin-key to turn the route on."
+            )
+        held = self._role_of(authorization or b"")
+        if held is None:
+            raise UnauthorizedError("The key is missing or wrong; send it as 'Authorization: Bearer KEY'.")
+        if role is Role.ADMIN and held is not Role.ADMIN:
+            raise ForbiddenError("The API key cannot use this route; send the admin key.")
+
+    def check_origin(self, origin_header: bytes, host_header: bytes) -> None:
+        origin = origin_header.decode("latin-1").lower()
+        if origin and origin in self._origins:
+            return
+        try:
+            parts = urlsplit(origin)
+            # A page can point its own name at 127.0.0.1, so matching Host is not enough on loopback.
+            own = parts.netloc.encode() == host_header.lower() != b"" and (
+                not self._loopback or is_loopback(parts.hostname or "")
+            )
+        except ValueError:
+            own = False
+        if not own:
+            raise ForbiddenError(
+                f"The web origin {origin!r} is refused; list it in --trusted-origins if it is yours."
+            )
+
+    def _role_of(self, authorization: bytes) -> Role | None:
+        scheme, _, key = authorization.partition(b" ")
+        if scheme.lower() != b"bearer":
+            return None
+        offered = _fingerprint(key)
+        is_admin = hmac.compare_digest(offered, self._admin_key or b"")
+        is_caller = hmac.compare_digest(offered, self._api_key or b"")
+        return Role.ADMIN if is_admin else Role.CALLER if is_caller else None
+
+
+def _fingerprint(key: bytes) -> bytes:
+    """Of one length, so that comparing hides the key's. A key read from a file often ends in a newline."""
+    return hashlib.sha256(key.strip()).digest()

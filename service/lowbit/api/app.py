@@ -1,0 +1,42 @@
+"""Assembles the ASGI application."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
+
+from lowbit.api.access import Access
+from lowbit.api.errors import error_reply, translate
+from lowbit.api.gate import Gate
+from lowbit.api.routes import health, models, statistics
+from lowbit.errors import LowbitError
+from lowbit.serving.service import Service
+
+# Statistics come before models, or /v2/models/stats would be read as a model's name.
+_ROUTERS = (health.router, statistics.router, models.router)
+
+
+def create_app(service: Service) -> ASGIApp:
+    """The application's lifespan starts and stops ``service``."""
+    routes = FastAPI(
+        title="lowbit",
+        version=models.VERSION,
+        summary="The Open Inference Protocol, served from compressed weights.",
+        lifespan=lambda _: service.running(),
+        redoc_url=None,
+    )
+    routes.state.service = service
+    routes.state.access = access = Access(service.settings)
+    for router in _ROUTERS:
+        routes.include_router(router)
+    for kind in (LowbitError, HTTPException, RequestValidationError, Exception):
+        routes.add_exception_handler(kind, _answer_error)
+    return Gate(routes, service, access)
+
+
+async def _answer_error(request: Request, cause: Exception) -> Response:
+    error = request.scope["lowbit.exchange"].error = translate(cause, request.scope)
+    reply = error_reply(error)
+    if isinstance(cause, HTTPException):
+        reply.headers.update(cause.headers or {})
+    return reply

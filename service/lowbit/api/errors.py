@@ -1,0 +1,117 @@
+"""Turns any error into ``{"error": ..., "code": ...}`` with the right status."""
+
+import asyncio
+import contextlib
+
+import orjson
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from lowbit.api.reply import JSON_TYPE, Reply
+from lowbit.errors import InvalidInputError, LowbitError
+from lowbit.serving.errors import (
+    DeadlineError,
+    InternalError,
+    NotFoundError,
+    NotReadyError,
+    QueueFullError,
+    StorageError,
+    TooLargeError,
+)
+
+_MAX_MESSAGE_CHARACTERS = 2000
+_LINGER_SECONDS = 1.0
+
+
+class UnauthorizedError(LowbitError):
+    code = "unauthorized"
+
+
+class ForbiddenError(LowbitError):
+    code = "forbidden"
+
+
+class MethodError(LowbitError):
+    code = "method_not_allowed"
+
+
+class StalledBodyError(LowbitError):
+    code = "body_timeout"
+
+
+class CallerGoneError(LowbitError):
+    """Nobody receives this one; it appears in logs and metrics."""
+
+    code = "caller_gone"
+
+
+_STATUSES: dict[type, int] = {
+    InvalidInputError: 400,
+    UnauthorizedError: 401,
+    ForbiddenError: 403,
+    NotFoundError: 404,
+    MethodError: 405,
+    StalledBodyError: 408,
+    TooLargeError: 413,
+    QueueFullError: 429,
+    CallerGoneError: 499,
+    NotReadyError: 503,
+    DeadlineError: 504,
+    StorageError: 507,
+}
+_HEADERS = {
+    401: [(b"www-authenticate", b"Bearer")],
+    429: [(b"retry-after", b"1")],
+    503: [(b"retry-after", b"1")],
+}
+
+
+class _ClosingReply(Response):
+    """Hangs up on a body that we will not finish reading, after a moment in which to see the refusal.
+
+    Closing at once would reset the connection under a client that reads only when it has sent everything.
+    """
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = [*self.raw_headers, (b"connection", b"close")]
+        await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
+        await send({"type": "http.response.body", "body": self.body, "more_body": True})
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                while (await receive()).get("more_body"):
+                    pass
+        await send({"type": "http.response.body"})
+
+
+def error_reply(error: LowbitError) -> Response:
+    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+    body = orjson.dumps({"error": describe(error), "code": error.code})
+    if status in (408, 413):
+        return _ClosingReply(body, status, media_type="application/json")
+    return Reply([body], [JSON_TYPE, *_HEADERS.get(status, ())], status)
+
+
+def describe(error: Exception) -> str:
+    """The message, cut short: it may quote a caller's own text."""
+    message = str(error)
+    if len(message) > _MAX_MESSAGE_CHARACTERS:
+        message = f"{message[: _MAX_MESSAGE_CHARACTERS // 2]}...{message[-_MAX_MESSAGE_CHARACTERS // 2 :]}"
+    return message.encode(errors="backslashreplace").decode()
+
+
+def translate(error: Exception, scope: Scope) -> LowbitError:
+    if isinstance(error, LowbitError):
+        return error
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"]))
+        return InvalidInputError(f"The request's {place} is wrong ({first['msg']}); see /docs for its form.")
+    if isinstance(error, HTTPException):
+        if error.status_code == 404:
+            return NotFoundError(f"There is no route {scope['path']}; /docs lists the routes.")
+        if error.status_code == 405:
+            return MethodError(f"{scope['path']} does not take {scope['method']}; /docs lists its methods.")
+        return InvalidInputError(f"The request is wrong ({error.detail}); see /docs for its form.")
+    return InternalError("lowbit has a bug; please report it with the server's log for this X-Request-ID.")

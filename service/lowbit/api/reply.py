@@ -1,0 +1,34 @@
+"""A response made of ready buffers, which the thin path and FastAPI's routes can both return."""
+
+import asyncio
+from collections.abc import Sequence
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+JSON_TYPE = (b"content-type", b"application/json")
+
+_PIECE_BYTES = 256 << 10
+
+
+class Reply(Response):
+    def __init__(
+        self, parts: Sequence[bytes | memoryview], headers: list[tuple[bytes, bytes]], status_code: int = 200
+    ) -> None:
+        self._parts = parts
+        self._size_bytes = sum(map(len, parts))
+        self.status_code = status_code
+        self.raw_headers = [*headers, (b"content-length", b"%d" % self._size_bytes)]
+        self.background = None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
+        if self._size_bytes <= _PIECE_BYTES:
+            await send({"type": "http.response.body", "body": b"".join(self._parts)})
+            return
+        for part in self._parts:
+            for start in range(0, len(part), _PIECE_BYTES):
+                piece = bytes(part[start : start + _PIECE_BYTES])
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+                await asyncio.sleep(0)  # a fast reader never makes send wait
+        await send({"type": "http.response.body"})

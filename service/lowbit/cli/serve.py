@@ -1,0 +1,74 @@
+"""``lowbit serve``. Its options are the fields of Settings."""
+
+import dataclasses
+import inspect
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lowbit.errors import InvalidInputError
+from lowbit.serving.settings import Bytes, Settings, parse_bytes
+
+
+def serve(
+    paths: Annotated[
+        list[Path] | None,
+        typer.Argument(
+            metavar="PATH...",
+            envvar="LOWBIT_PATHS",
+            help="Bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit.",
+        ),
+    ] = None,
+    **options: Any,
+) -> None:
+    """Serve bundles over HTTP, with the Open Inference Protocol."""
+    if not paths:
+        raise InvalidInputError("There is nothing to serve; pass a bundle or a folder of bundles.")
+    settings = Settings(paths=tuple(paths), **options)
+
+    from lowbit.api.server import run_server
+
+    run_server(settings)
+
+
+def _parse_port(value: str | int) -> int:
+    # Kubernetes sets LOWBIT_PORT=tcp://... in every pod beside a Service named lowbit.
+    return Settings.port if str(value).startswith("tcp://") else int(value)
+
+
+def _parse_size(value: str | int) -> int:
+    try:
+        return parse_bytes(str(value))
+    except InvalidInputError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
+    details: dict[str, Any] = {}
+    kind: Any = field.type
+    default: Any = field.default
+    if field.name == "port":
+        details = {"parser": _parse_port, "metavar": "PORT"}
+    elif kind in (Bytes, Bytes | None):
+        details = {"parser": _parse_size, "metavar": "SIZE"}
+        kind, default = int | None, default and f"{default >> 20}MiB"
+    option = typer.Option(
+        "--" + field.name.replace("_", "-"),
+        envvar=f"LOWBIT_{field.name.upper()}",
+        help=field.metadata["help"],
+        rich_help_panel=field.metadata["section"],
+        **details,
+    )
+    return inspect.Parameter(
+        field.name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=Annotated[kind, option]
+    )
+
+
+# Typer reads a command's options from its signature.
+serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.signature(serve).parameters["paths"],
+        *(_parameter(field) for field in dataclasses.fields(Settings) if field.metadata),
+    ]
+)

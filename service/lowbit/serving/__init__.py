@@ -1,0 +1,1 @@
+"""Serving without HTTP: the model registry, admission, batching and metrics."""

@@ -1,0 +1,130 @@
+"""Decides what a free worker runs next. There is no timer: a batch is whatever is waiting. No I/O here."""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+from lowbit.workers.messages import Tensors
+
+BACKGROUND_TURN_EVERY = 8
+"""While both kinds wait, one step in this many goes to background requests."""
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    feeds: Tensors
+    outputs: tuple[str, ...]
+    reply: asyncio.Future[Tensors]
+    """Done early when the caller has left or the deadline has passed."""
+    queued_at: float
+    deadline: float
+    background: bool = False
+    rows: int = 1
+    group: Hashable | None = None
+    """Requests of one group can share a batch; None runs alone."""
+    deaths: int = 0
+
+
+def batch_group(feeds: Tensors, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
+    """The rows and group of a request to a batchable model. ``feeds`` is in the model's order."""
+    shapes = [value.shape for value in feeds.values()]
+    if not shapes or not shapes[0] or not shapes[0][0]:
+        return 1, None
+    group: list[Hashable] = [outputs]
+    for shape in shapes:
+        if not shape or shape[0] != shapes[0][0]:
+            return 1, None
+        group.append(shape[1:])
+    return shapes[0][0], tuple(group)
+
+
+class _Lane:
+    """Requests in order of arrival, also indexed by group so that finding a batch needs no scan."""
+
+    def __init__(self) -> None:
+        self.waiting: OrderedDict[Request, None] = OrderedDict()
+        self._groups: dict[Hashable, OrderedDict[Request, None]] = {}
+
+    def add(self, request: Request) -> None:
+        self.waiting[request] = None
+        if request.group is not None:
+            if request.group not in self._groups:
+                self._groups[request.group] = OrderedDict()
+            self._groups[request.group][request] = None
+
+    def remove(self, request: Request) -> None:
+        del self.waiting[request]
+        if request.group is not None:
+            peers = self._groups[request.group]
+            del peers[request]
+            if not peers:
+                del self._groups[request.group]
+
+    def take_batch(self, max_rows: int, max_requests: int) -> list[Request]:
+        """The oldest request and its peers, less those that nobody waits for."""
+        oldest = next(iter(self.waiting))
+        taken: list[Request] = []
+        rows = 0
+        for request in (oldest,) if oldest.group is None else self._groups[oldest.group]:
+            rows += request.rows
+            if taken and (rows > max_rows or len(taken) == max_requests):
+                break
+            taken.append(request)
+        for request in taken:
+            self.remove(request)
+        return [request for request in taken if not request.reply.done()]
+
+
+class Batcher:
+    def __init__(self, max_batch_rows: int, batches_per_step: int) -> None:
+        self._max_batch_rows = max_batch_rows
+        self._batches_per_step = batches_per_step
+        self._retries = _Lane()
+        self._foreground = _Lane()
+        self._background = _Lane()
+        self._background_passed_over = 0
+
+    def __len__(self) -> int:
+        return len(self._retries.waiting) + len(self._foreground.waiting) + len(self._background.waiting)
+
+    def __iter__(self) -> Iterator[Request]:
+        for lane in (self._retries, self._foreground, self._background):
+            yield from lane.waiting
+
+    def add(self, request: Request) -> None:
+        (self._background if request.background else self._foreground).add(request)
+
+    def retry(self, request: Request) -> None:
+        """It goes first and in a step of its own, so that a second death can only be its fault."""
+        request.group = None
+        self._retries.add(request)
+
+    def drop_finished(self) -> None:
+        for lane in (self._retries, self._foreground, self._background):
+            for request in [request for request in lane.waiting if request.reply.done()]:
+                lane.remove(request)
+
+    def take_step(self, max_requests: int) -> list[list[Request]]:
+        """Batches for one worker; empty only when nothing is waiting."""
+        step: list[list[Request]] = []
+        while not step and len(self):
+            lane = self._choose_lane()
+            # A foreground request never waits behind more than one background batch on a worker.
+            max_batches = self._batches_per_step if lane is self._foreground else 1
+            while lane.waiting and len(step) < max_batches and max_requests > 0:
+                if batch := lane.take_batch(self._max_batch_rows, max_requests):
+                    step.append(batch)
+                    max_requests -= len(batch)
+        return step
+
+    def _choose_lane(self) -> _Lane:
+        if self._retries.waiting:
+            return self._retries
+        if not self._background.waiting:
+            return self._foreground
+        self._background_passed_over += 1
+        if self._foreground.waiting and self._background_passed_over < BACKGROUND_TURN_EVERY:
+            return self._foreground
+        self._background_passed_over = 0
+        return self._background

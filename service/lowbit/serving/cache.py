@@ -1,0 +1,94 @@
+"""Private copies of the served bundles, named by digest, so that the originals can be overwritten safely.
+
+Servers may share the folder. Each holds a shared lock on the copies it serves, and on the folder while it
+adds one; pruning deletes only what it can lock exclusively.
+"""
+
+import contextlib
+import dataclasses
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from lowbit.bundle.reader import Bundle, open_bundle
+from lowbit.errors import BundleError
+from lowbit.serving.errors import StorageError
+
+
+@dataclasses.dataclass(frozen=True)
+class PrivateCopy:
+    bundle: Bundle
+    lock: BinaryIO
+
+    def release(self) -> None:
+        self.lock.close()
+
+
+class BundleCache:
+    """Its methods block on the disk; call them in a thread."""
+
+    def __init__(self, data_dir: Path) -> None:
+        self._folder = data_dir.absolute() / "cache"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=self._folder).close()
+        except OSError as error:
+            raise StorageError(
+                f"The data folder {data_dir} is not writable ({error.strerror}); choose another --data-dir."
+            ) from error
+
+    def acquire(self, source: Path) -> PrivateCopy:
+        """Returns a verified copy, which stays until it is released."""
+        digest = open_bundle(source, verify=False).digest
+        try:
+            with self._locked(fcntl.LOCK_SH):
+                bundle = self._find(digest) or self._copy(source)
+                lock = bundle.path.open("rb")
+                fcntl.flock(lock, fcntl.LOCK_SH)
+                return PrivateCopy(bundle, lock)
+        except OSError as error:
+            raise StorageError(
+                f"Cannot copy {source.name} into the data folder ({error.strerror}); make room there or"
+                " choose another with --data-dir."
+            ) from error
+
+    def prune(self) -> None:
+        """Deletes the copies that no server holds, and what an interrupted copy left behind."""
+        with contextlib.suppress(OSError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+            for partial in self._folder.glob(".partial-*"):
+                shutil.rmtree(partial)
+            for path in self._folder.glob("*.lowbit"):
+                with contextlib.suppress(OSError), path.open("rb") as file:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    path.unlink()
+
+    def _path(self, digest: str) -> Path:
+        return self._folder / f"{digest}.lowbit"
+
+    def _find(self, digest: str) -> Bundle | None:
+        with contextlib.suppress(BundleError):
+            if (bundle := open_bundle(self._path(digest))).digest == digest:
+                return bundle
+        return None
+
+    def _copy(self, source: Path) -> Bundle:
+        with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._folder) as folder:
+            partial = Path(shutil.copyfile(source, Path(folder, source.name)))  # errors name the user's file
+            bundle = open_bundle(partial)
+            path = self._path(bundle.digest)
+            if existing := self._find(bundle.digest):  # added meanwhile, and perhaps locked
+                return existing
+            return dataclasses.replace(bundle, path=partial.replace(path))
+
+    @contextlib.contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        descriptor = os.open(self._folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
+        try:
+            fcntl.flock(descriptor, mode)
+            yield
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,166 @@
+"""Moves one model's requests from its queue to its workers, and answers each exactly once."""
+
+import asyncio
+import logging
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lowbit.errors import InferenceError, LowbitError
+from lowbit.serving.batcher import Batcher, Request
+from lowbit.serving.errors import DeadlineError, InternalError, NotReadyError, WorkerCrashError
+from lowbit.serving.metrics import ModelMetrics
+from lowbit.serving.settings import Settings
+from lowbit.workers.messages import Batch, BatchResult, Failure, Results, Step
+from lowbit.workers.pool import Pool, PoolPlan
+from lowbit.workers.process import Worker
+
+_log = logging.getLogger(__name__)
+
+_PATROL_SECONDS = 0.05
+_PATROLS_BEFORE_GROWING = 3
+
+
+@dataclass(slots=True)
+class _Assignment:
+    batches: deque[list[Request]]
+    next_started_at: float
+    """When the first of the unanswered batches began, as near as the server can tell."""
+
+    def requests(self) -> Iterator[Request]:
+        for batch in self.batches:
+            yield from batch
+
+
+class Dispatcher:
+    def __init__(self, plan: PoolPlan, settings: Settings, metrics: ModelMetrics) -> None:
+        self.pool = Pool(plan, self)
+        self._batcher = Batcher(settings.max_batch_size, settings.batches_per_step)
+        self._stuck_seconds = settings.stuck_seconds
+        self._metrics = metrics
+        self._loop = asyncio.get_running_loop()
+        self._assignments: dict[Worker, _Assignment] = {}
+        self._running_requests = 0
+        self._dispatch_due = False
+        self._patrolling = False  # only while there is work, so that an idle model uses no CPU
+        self._patrols_with_waiters = 0
+
+    @property
+    def queued(self) -> int:
+        return len(self._batcher)
+
+    @property
+    def busy(self) -> bool:
+        return any(not request.reply.done() for request in self._requests())
+
+    def submit(self, request: Request) -> None:
+        self._batcher.add(request)
+        if not self._dispatch_due and self.pool.has_idle:
+            # At the end of this turn of the loop, so that requests that were read together run together.
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+        if not self._patrolling:
+            self._patrolling = True
+            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+
+    def fail_all(self, reason: str) -> None:
+        for request in self._requests():
+            _fail(request, NotReadyError(reason))
+        self._batcher.drop_finished()
+
+    def on_worker_ready(self) -> None:
+        self._dispatch()
+
+    def on_results(self, worker: Worker, results: Results) -> None:
+        assignment = self._assignments[worker]
+        for result in results.batches:
+            self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
+            assignment.next_started_at += result.compute_seconds
+        if not assignment.batches:
+            del self._assignments[worker]
+            self.pool.release(worker)
+            self._dispatch()
+
+    def on_worker_lost(self, worker: Worker) -> None:
+        assignment = self._assignments.pop(worker, None)
+        for request in assignment.requests() if assignment else ():
+            self._running_requests -= 1
+            request.deaths += worker.read_everything and not worker.dismissed
+            if request.deaths < 2:
+                self._batcher.retry(request)
+            else:
+                message = "This request killed a worker twice, perhaps for lack of memory; check its inputs."
+                _fail(request, WorkerCrashError(message))
+        self._dispatch()
+
+    def on_pool_down(self) -> None:
+        self.fail_all(f"The workers of {self.pool.plan.label} keep dying; see the server's log.")
+
+    def _requests(self) -> Iterator[Request]:
+        yield from self._batcher
+        for assignment in self._assignments.values():
+            yield from assignment.requests()
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        while self.pool.has_idle and (waiting := len(self._batcher)):
+            # No worker takes more than its share, or the others would idle while it works through a backlog.
+            share = -(-(waiting + self._running_requests) // len(self.pool.ready))
+            step = self._batcher.take_step(share)
+            if not step:
+                return
+            worker = self.pool.acquire()
+            self._assignments[worker] = _Assignment(deque(step), time.monotonic())
+            self._running_requests += sum(map(len, step))
+            worker.send(
+                Step([Batch([request.feeds for request in batch], batch[0].outputs) for batch in step])
+            )
+
+    def _answer(self, batch: list[Request], result: BatchResult, started_at: float) -> None:
+        metrics = self._metrics
+        self._running_requests -= len(batch)
+        rows = 0
+        for request, outcome in zip(batch, result.members, strict=True):
+            rows += request.rows
+            metrics.queue_seconds.observe(started_at - request.queued_at)
+            metrics.compute_seconds.observe(result.compute_seconds)
+            if isinstance(outcome, Failure):
+                _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
+            elif not request.reply.done():
+                metrics.inferred_rows += request.rows
+                request.reply.set_result(outcome)
+        metrics.record_batch(rows, result.compute_seconds)
+
+    def _patrol(self) -> None:
+        """Enforces deadlines, kills stuck workers, and grows the pool while requests keep waiting."""
+        self._patrolling = bool(self._assignments or len(self._batcher))
+        if self._patrolling:
+            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+        now = time.monotonic()
+        for request in self._requests():
+            if request.deadline <= now and not request.reply.done():
+                message = (
+                    f"The request passed its deadline of {request.deadline - request.queued_at:.3g} s;"
+                    " send less work, or raise its timeout or --request-timeout-seconds."
+                )
+                _fail(request, DeadlineError(message))
+        self._batcher.drop_finished()
+
+        for worker, assignment in self._assignments.items():
+            overdue_at = max(assignment.next_started_at, min(r.deadline for r in assignment.requests()))
+            if now > overdue_at + self._stuck_seconds and not worker.dismissed:
+                _log.warning(
+                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.plan.label
+                )
+                worker.dismiss()
+
+        waiters = len(self._batcher) > 0 and not self.pool.has_idle
+        self._patrols_with_waiters = self._patrols_with_waiters + 1 if waiters else 0
+        if self._patrols_with_waiters >= _PATROLS_BEFORE_GROWING:
+            self.pool.grow()
+
+
+def _fail(request: Request, error: LowbitError) -> None:
+    if not request.reply.done():
+        request.reply.set_exception(error)

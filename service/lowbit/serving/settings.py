@@ -1,0 +1,93 @@
+"""The server's settings. Each field is a flag of ``lowbit serve`` and a LOWBIT_* variable."""
+# ruff: noqa: RUF009  (_option returns a dataclass field)
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal, NewType
+
+from lowbit.errors import InvalidInputError
+
+Bytes = NewType("Bytes", int)
+
+_MIB = 1 << 20
+_UNIT_POWERS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
+_SIZE = re.compile(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i)?)?b?", re.IGNORECASE)
+
+
+def parse_bytes(text: str) -> Bytes:
+    """Reads sizes such as 1000, 64MB, 64MiB and 2Gi."""
+    match = _SIZE.fullmatch(text.strip())
+    if match is None:
+        raise InvalidInputError(f"{text!r} is not a size; write it as 1000000, 64MB or 2GiB.")
+    number, unit, binary = match.groups("")
+    return Bytes(int(float(number) * (1024 if binary else 1000) ** _UNIT_POWERS[unit.lower()]))
+
+
+def _option(default: Any, section: str, meaning: str, least: float | None = None, shown: bool = True) -> Any:
+    return field(default=default, repr=shown, metadata={"section": section, "help": meaning, "least": least})
+
+
+@dataclass(frozen=True)
+class Settings:
+    paths: tuple[Path, ...] = ()
+
+    host: str = _option("127.0.0.1", "Server", "Address to listen on.")
+    port: int = _option(8000, "Server", "Port to listen on; 0 picks a free one.", 0)
+    data_dir: Path = _option(Path("lowbit-data"), "Server", "Folder for all that the server writes.")
+    log_format: Literal["auto", "text", "json"] = _option(
+        "auto", "Server", "auto is text on a terminal and JSON elsewhere."
+    )
+    access_log: bool = _option(False, "Server", "Log every request, not only the server's own failures.")
+    shutdown_delay_seconds: int = _option(
+        0, "Server", "After SIGTERM, go on accepting requests for this long with readiness off.", 0
+    )
+    drain_seconds: float = _option(25.0, "Server", "Time that accepted requests get at shutdown.", 0)
+
+    workers: int | None = _option(
+        None, "Workers", "Workers for each model. Without it, pools grow and shrink within the CPU quota.", 1
+    )
+    threads: int = _option(1, "Workers", "Threads in each worker.", 1)
+    max_batch_size: int = _option(32, "Workers", "Most rows joined into one run; 1 turns batching off.", 1)
+    batches_per_step: int = _option(4, "Workers", "Most batches handed to a worker in one message.", 1)
+    idle_seconds: float = _option(60.0, "Workers", "Stop a spare worker after this long without work.", 0.1)
+    stuck_seconds: float = _option(
+        5.0, "Workers", "Kill a worker that is still running a request this long after its deadline.", 0
+    )
+    load_timeout_seconds: float = _option(300.0, "Workers", "Time that a worker gets to load and warm up.", 0)
+
+    api_key: str | None = _option(None, "Access", "Key for calling models.", shown=False)
+    admin_key: str | None = _option(None, "Access", "Key for calling and changing models.", shown=False)
+    trusted_origins: str = _option(
+        "", "Access", "Comma-separated origins to accept beside the server's own, such as a proxy's."
+    )
+
+    request_timeout_seconds: float = _option(
+        60.0, "Limits", "Deadline for inference; a request may ask for less.", 0.001
+    )
+    body_timeout_seconds: float = _option(
+        30.0, "Limits", "Time that a client gets to send each MiB of a body.", 0.001
+    )
+    max_queue_requests: int = _option(512, "Limits", "Requests in progress for each model.", 1)
+    max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of requests in progress for each model.", 1)
+    max_body_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a request body as sent.", 1)
+    max_decompressed_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a body once decompressed.", 1)
+    max_tensor_bytes: Bytes = _option(256 * _MIB, "Limits", "Size of one input or output tensor.", 1)
+    max_tensor_rank: int = _option(16, "Limits", "Dimensions of an input tensor.", 0)
+    max_json_depth: int = _option(64, "Limits", "Nesting of arrays and objects in a body.", 4)
+    max_worker_memory_bytes: Bytes | None = _option(
+        None, "Limits", "Private memory that a worker may allocate; shared weights do not count.", 1
+    )
+
+    def __post_init__(self) -> None:
+        for name, spec in self.__dataclass_fields__.items():
+            value, least = getattr(self, name), spec.metadata.get("least")
+            if value is not None and least is not None and not value >= least:
+                raise InvalidInputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
+        if self.port > 65535:
+            raise InvalidInputError(f"--port must be at most 65535, not {self.port}.")
+        for flag, key in (("--api-key", self.api_key), ("--admin-key", self.admin_key)):
+            if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
+                raise InvalidInputError(f"{flag} must be printable ASCII without spaces, and not empty.")
+        if self.api_key is not None and self.api_key.strip() == (self.admin_key or "").strip():
+            raise InvalidInputError("--api-key and --admin-key are the same; give each role its own key.")

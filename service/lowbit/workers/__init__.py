@@ -1,0 +1,1 @@
+"""Worker processes: their pool, its supervision, the messages they exchange and their main loop."""

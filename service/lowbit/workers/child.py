@@ -1,0 +1,93 @@
+"""A worker's main loop: load, warm up, then run steps until the server hangs up."""
+
+import contextlib
+import gc
+import os
+import resource
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from lowbit.errors import LowbitError
+from lowbit.workers.executor import Executor
+from lowbit.workers.frames import FrameDecoder, FrameEncoder
+from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, Step, ToWorker, UseVariables
+
+_READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
+_HOLD_RESULTS_SECONDS = 0.001
+
+
+class _Channel:
+    def __init__(self, connection: socket.socket) -> None:
+        self._connection = connection
+        self._encoder = FrameEncoder()
+
+    def send(self, message: FromWorker) -> None:
+        for part in self._encoder.encode(message):
+            self._connection.sendall(part)
+
+    def receive(self) -> Iterator[ToWorker]:
+        decoder = FrameDecoder[ToWorker](ToWorker)
+        while data := self._connection.recv(_READ_BYTES):
+            yield from decoder.feed(data)
+            while gap := decoder.gap():
+                if not (size_bytes := self._connection.recv_into(gap)):
+                    return
+                yield from decoder.advance(size_bytes)
+
+
+def _serve(channel: _Channel) -> None:
+    messages = channel.receive()
+    load = next(messages, None)
+    if not isinstance(load, Load):
+        return
+    if load.max_memory_bytes is not None:
+        # This counts private writable memory, and so leaves out the shared, mapped weights.
+        resource.setrlimit(resource.RLIMIT_DATA, (load.max_memory_bytes, load.max_memory_bytes))
+    try:
+        executor = Executor(load)
+    except (LowbitError, MemoryError) as error:
+        channel.send(Failure(str(error) or "The worker ran out of memory."))
+        return
+    gc.freeze()
+    channel.send(Ready())
+    for message in messages:
+        if isinstance(message, Step):
+            _run_step(executor, message, channel)
+        elif isinstance(message, UseVariables):
+            executor.use_variables(message.paths)
+            channel.send(Ready())
+
+
+def _run_step(executor: Executor, step: Step, channel: _Channel) -> None:
+    """Quick batches share one reply; a slow one's result does not wait for those after it."""
+    results = []
+    reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
+    for batch in step.batches:
+        results.append(executor.run(batch))
+        if batch is step.batches[-1] or time.monotonic() > reply_by:
+            channel.send(Results(results))
+            results = []
+            reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
+
+
+def _exit_with_server() -> None:
+    """The server holds our stdin open and never writes. This thread works even while an operator is stuck."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+def main() -> None:
+    # A service manager may signal every process at once, but the server must drain before we stop.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_server, daemon=True).start()
+    with socket.socket(fileno=int(sys.argv[1])) as connection, contextlib.suppress(ConnectionError):
+        connection.setblocking(True)
+        _serve(_Channel(connection))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Runs batches inside a worker: join the requests, run once, split the outputs."""
+
+import contextlib
+import logging
+import time
+from collections.abc import Mapping
+
+import numpy as np
+
+from lowbit.bundle.reader import open_bundle
+from lowbit.bundle.samples import make_inputs
+from lowbit.bundle.variables import as_feed
+from lowbit.errors import InferenceError
+from lowbit.runtime.session import Session
+from lowbit.workers.messages import Batch, BatchResult, Failure, Load, Tensors
+
+_log = logging.getLogger(__name__)
+
+
+class Executor:
+    def __init__(self, load: Load) -> None:
+        bundle = open_bundle(load.bundle_path, verify=False)  # the server verified its private copy
+        self._session = Session(bundle, threads=load.threads)
+        self._max_output_bytes = load.max_output_bytes
+        self._variable_specs = {spec.name: spec for spec in bundle.manifest.variables}
+        self._variables: Tensors = {}
+        if bundle.manifest.samples:
+            with contextlib.suppress(InferenceError):
+                self._session.run(make_inputs(bundle.manifest.inputs, bundle.manifest.samples))
+
+    def use_variables(self, paths: Mapping[str, str]) -> None:
+        self._variables = {
+            name: as_feed(self._variable_specs[name], np.memmap(path, mode="r").data)
+            for name, path in paths.items()
+        }
+
+    def run(self, batch: Batch) -> BatchResult:
+        """When the joined run fails, each member runs alone, so that only the bad ones fail."""
+        started = time.perf_counter()
+        members = self._run_joined(batch) if len(batch.members) > 1 else None
+        if members is None:
+            members = [self._run_alone(feeds, batch.outputs) for feeds in batch.members]
+        return BatchResult(members, time.perf_counter() - started)
+
+    def _run_joined(self, batch: Batch) -> list[Tensors | Failure] | None:
+        joined = {name: np.concatenate([feeds[name] for feeds in batch.members]) for name in batch.members[0]}
+        outputs = self._run_alone(joined, batch.outputs)
+        first = next(iter(joined))
+        if isinstance(outputs, Failure) or any(
+            value.shape[:1] != joined[first].shape[:1] for value in outputs.values()
+        ):
+            return None
+        members: list[Tensors | Failure] = []
+        end = 0
+        for feeds in batch.members:
+            start, end = end, end + len(feeds[first])
+            members.append({name: value[start:end] for name, value in outputs.items()})
+        return members
+
+    def _run_alone(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
+        try:
+            outputs = self._session.run(feeds, names, self._variables)
+        except InferenceError as error:
+            return Failure(str(error), bad_input=True)
+        except MemoryError:
+            return Failure("The worker ran out of memory; send smaller inputs.", bad_input=True)
+        except Exception as error:
+            _log.exception("Inference failed")
+            return Failure(f"{type(error).__name__}: {error}")
+        for name, value in outputs.items():
+            if value.nbytes > self._max_output_bytes:
+                return Failure(
+                    f"Output {name!r} takes {value.nbytes} bytes and the limit is {self._max_output_bytes};"
+                    " send smaller inputs or raise --max-tensor-bytes.",
+                    bad_input=True,
+                )
+        return outputs

@@ -1,0 +1,60 @@
+"""What the server and a worker say to each other. A worker answers messages in the order sent."""
+
+import msgspec
+import numpy as np
+
+Tensors = dict[str, np.ndarray]
+
+
+class _Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Load(_Message):
+    """The first message. Answered with Ready once the model is warm, or with Failure."""
+
+    bundle_path: str
+    threads: int
+    max_output_bytes: int
+    max_memory_bytes: int | None
+
+
+class UseVariables(_Message):
+    """Later steps map these variables from files laid out like their bundle members. Answered with Ready."""
+
+    paths: dict[str, str]
+
+
+class Batch(msgspec.Struct, array_like=True, gc=False):
+    """Requests that can be joined along axis 0."""
+
+    members: list[Tensors]
+    outputs: tuple[str, ...]
+
+
+class Step(_Message):
+    """Answered with one or more Results, which between them cover the batches in order."""
+
+    batches: list[Batch]
+
+
+class Ready(_Message):
+    pass
+
+
+class Failure(_Message):
+    message: str
+    bad_input: bool = False
+
+
+class BatchResult(msgspec.Struct, array_like=True, gc=False):
+    members: list[Tensors | Failure]
+    compute_seconds: float
+
+
+class Results(_Message):
+    batches: list[BatchResult]
+
+
+ToWorker = Load | UseVariables | Step
+FromWorker = Ready | Failure | Results
