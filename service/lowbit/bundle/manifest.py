@@ -70,6 +70,8 @@ class VariableSpec(msgspec.Struct, frozen=True):
     member: str
     axes: tuple[Size, ...] | None = None
     group_size: Size = 0
+    bounds: tuple[int, int] | None = None
+    """The least and greatest value that a plain integer variable may hold."""
 
 
 class Checksum(msgspec.Struct, frozen=True):

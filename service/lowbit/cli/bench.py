@@ -1,0 +1,5 @@
+"""``lowbit bench``."""
+
+
+def bench() -> None:
+    """Measure latency and throughput."""

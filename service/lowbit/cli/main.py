@@ -1,0 +1,43 @@
+"""The ``lowbit`` command. Commands import their work when they run, so that ``--help`` is quick."""
+
+import importlib.metadata
+import sys
+from typing import Annotated
+
+import typer
+
+from lowbit.cli import example
+from lowbit.cli.bench import bench
+from lowbit.cli.compile import compile
+from lowbit.cli.inspect import inspect
+from lowbit.cli.serve import serve
+from lowbit.errors import LowbitError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (compile, serve, inspect, bench):
+    app.command()(command)
+app.add_typer(example.app, name="example")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lowbit {importlib.metadata.version('lowbit')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Compile ONNX models to fp16, fp8 or 4-bit bundles, and serve them on CPUs."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="lowbit")
+    except LowbitError as error:
+        sys.exit(f"error: {error}")

@@ -1,0 +1,146 @@
+"""Small questions about a graph, and a way to add nodes to it."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+MOVES_VALUES = frozenset(
+    {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
+)
+"""Operators whose output holds only values of their first input."""
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    return node is not None and node.domain in ("", "ai.onnx") and node.op_type in op_types
+
+
+def opset(model: ir.Model) -> int:
+    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+
+
+def operand(node: ir.Node, index: int) -> ir.Value:
+    """An input that the operator requires."""
+    value = node.inputs[index]
+    if value is None:
+        raise ValueError(f"{node.op_type} node {node.name!r} lacks input {index}")
+    return value
+
+
+def optional_operand(node: ir.Node, index: int) -> ir.Value | None:
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def other_operand(node: ir.Node, value: ir.Value) -> ir.Value:
+    return operand(node, 1 if node.inputs[0] is value else 0)
+
+
+def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
+    return node.attributes[name].value if name in node.attributes else default
+
+
+def constant(value: ir.Value | None) -> np.ndarray | None:
+    if value is None or value.is_graph_input():
+        return None
+    tensor = ir.convenience.get_const_tensor(value)
+    return None if tensor is None else tensor.numpy()
+
+
+def scalar(value: ir.Value | None) -> float | None:
+    """The value of a numeric constant that has one element and at most one axis."""
+    array = constant(value)
+    if array is None or array.size != 1 or array.ndim > 1 or array.dtype.kind not in "fiu":
+        return None
+    return float(array.reshape(()))
+
+
+def rank(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    """The node that reads a value, if it is read just once, in its own graph, and is not an output."""
+    uses = value.uses()
+    if len(uses) != 1 or value.is_graph_output():
+        return None
+    reader = next(iter(uses)).node
+    return reader if reader.graph is value.graph else None
+
+
+def final_uses(value: ir.Value, through: frozenset[str]) -> Iterator[tuple[ir.Node, int]]:
+    """The uses of a value, following it as the first input of the operators ``through``."""
+    for use in value.uses():
+        if use.idx == 0 and is_op(use.node, *through) and not use.node.outputs[0].is_graph_output():
+            yield from final_uses(use.node.outputs[0], through)
+        else:
+            yield use
+
+
+def nodes(model: ir.Model) -> list[ir.Node]:
+    """Every node, those in If and Loop bodies too, as a list that edits do not disturb."""
+    return list(model.graph.all_nodes())
+
+
+class Builder:
+    """Adds nodes just before an anchor node. Its names are unique in the model."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model
+        self._taken = {
+            value.name
+            for graph in model.graphs()
+            for value in (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))
+        } | {node.name for node in nodes(model)}
+        self._anchor: ir.Node | None = None
+        self._count = 0
+
+    def before(self, anchor: ir.Node) -> "Builder":
+        self._anchor = anchor
+        return self
+
+    def fresh_name(self, hint: str) -> str:
+        name = hint
+        while name in self._taken:
+            self._count += 1
+            name = f"{hint}_{self._count}"
+        self._taken.add(name)
+        return name
+
+    def constant(self, array: np.ndarray | ir.TensorProtocol, hint: str = "constant") -> ir.Value:
+        tensor = ir.Tensor(array) if isinstance(array, np.ndarray) else array
+        value = ir.val(self.fresh_name(hint), tensor.dtype, tensor.shape.numpy(), const_value=tensor)
+        self.model.graph.register_initializer(value)
+        return value
+
+    def integers(self, values: Sequence[int]) -> ir.Value:
+        return self.constant(np.array(values, np.int64))
+
+    def add(self, op_type: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
+        if self._anchor is None or self._anchor.graph is None:
+            raise RuntimeError("the builder has no anchor")
+        name = self.fresh_name(f"{self._anchor.name or self._anchor.op_type}/{op_type}")
+        node = ir.node(op_type, inputs, attributes, domain=domain, name=name)
+        node.outputs[0].name = name
+        self._anchor.graph.insert_before(self._anchor, node)
+        if domain:
+            self.model.opset_imports[domain] = 1
+        return node.outputs[0]
+
+    def cast(self, value: ir.Value, source: ir.DataType | None, target: ir.DataType) -> ir.Value:
+        return value if source == target else self.add("Cast", value, to=int(target))
+
+    def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
+        """Undoes a Transpose instead of adding one, where it can."""
+        producer = value.producer()
+        if producer and is_op(producer, "Transpose") and (first := attribute(producer, "perm")):
+            value, order = operand(producer, 0), [first[axis] for axis in order]
+        if list(order) == sorted(order):
+            return value
+        return self.add("Transpose", value, perm=[int(axis) for axis in order])
+
+    def replace(self, old: ir.Value, new: ir.Value) -> None:
+        """Readers of ``old`` read ``new``, which takes over its name, type and shape."""
+        name, old.name = old.name, self.fresh_name("replaced")
+        new.name, new.type, new.shape = name, old.type, old.shape
+        old.replace_all_uses_with(new, replace_graph_outputs=True)

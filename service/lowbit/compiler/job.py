@@ -1,0 +1,76 @@
+"""What the compiler's stages share: the request, and all that has been learned about the model so far."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from lowbit.bundle.manifest import SampleSpec, TensorSpec, VariableSpec
+from lowbit.bundle.report import OutputReport
+from lowbit.bundle.variables import Value, as_feed
+from lowbit.compiler.compression import Stored
+from lowbit.compiler.layers import Layer
+from lowbit.compiler.lowering import lower
+from lowbit.compiler.lowering.activations import Fp8Scale
+from lowbit.compiler.options import Options
+from lowbit.compiler.probing import Tensors
+from lowbit.compiler.serialize import engine_for
+from lowbit.compiler.source import SourceLike
+
+Progress = Callable[[str, float], None]
+"""Told what is under way, and the fraction of that stage which is done."""
+
+
+@dataclass
+class Job:
+    source: SourceLike
+    output: Path
+    options: Options
+    progress: Progress = lambda stage, fraction: None
+    calibration: object = None
+    preset_values: Mapping[str, Value] = field(default_factory=dict)
+    """Variables whose compiled value is given in their own format, not rounded from the model's."""
+    variable_bounds: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+
+    model: ir.Model = field(init=False)
+    """The fp32 graph."""
+    source_bytes: int = 0
+    inputs: tuple[TensorSpec, ...] = ()
+    outputs: tuple[TensorSpec, ...] = ()
+    variables: dict[str, np.ndarray] = field(default_factory=dict)
+    samples: dict[str, SampleSpec] = field(default_factory=dict)
+    batchable: bool = False
+
+    fitting_feeds: list[Tensors] = field(default_factory=list)
+    checking_feeds: list[Tensors] = field(default_factory=list)
+    checking_samples: int = 0
+    expected: list[Tensors] = field(default_factory=list)
+    """The source model's answers to the checking feeds."""
+
+    layers: list[Layer] = field(default_factory=list)
+    plan: dict[str, Stored] = field(default_factory=dict)
+    variable_specs: dict[str, VariableSpec] = field(default_factory=dict)
+    activation_scales: dict[str, Fp8Scale] = field(default_factory=dict)
+    measured: tuple[OutputReport, ...] = ()
+    passes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def lowered(self, plan: Mapping[str, Stored]) -> ir.Model:
+        return lower(self.model, self.variables, plan, self.options, self.activation_scales)
+
+    def answers(
+        self, model: ir.Model, feeds: list[Tensors], plan: Mapping[str, Stored] | None = None
+    ) -> Iterator[Tensors]:
+        """Loads a model now, and runs it lazily. ``plan`` is the one that it was lowered with, if any."""
+        engine = engine_for(model)
+        variables = {
+            name: as_feed(self.variable_specs[name], plan[name].data) if plan else value
+            for name, value in self.variables.items()
+        }
+        types = {value.name: value.dtype.numpy() for value in model.graph.inputs if value.dtype}
+        return (
+            engine.run({name: x.astype(types[name], copy=False) for name, x in each.items()} | variables)
+            for each in feeds
+        )

@@ -1,0 +1,37 @@
+"""Turns the fp32 graph and a plan for its weights into the graph that the bundle holds."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx_ir as ir
+
+from lowbit.compiler.compression import Stored
+from lowbit.compiler.graph import Builder
+from lowbit.compiler.layers import find_layers
+from lowbit.compiler.lowering.activations import Fp8Scale, round_activations
+from lowbit.compiler.lowering.epilogue import fuse_epilogues
+from lowbit.compiler.lowering.operators import lower_layer
+from lowbit.compiler.options import Options
+from lowbit.compiler.passes import normal_form
+
+
+def lower(
+    model: ir.Model,
+    variables: Mapping[str, np.ndarray],
+    plan: Mapping[str, Stored],
+    options: Options,
+    activation_scales: Mapping[str, Fp8Scale],
+) -> ir.Model:
+    """A new model, which shares its tensors with ``model`` and ``plan``."""
+    model = model.clone()
+    builder = Builder(model)
+    layers = find_layers(model, variables)
+    if options.round_activations:
+        round_activations(builder, layers, options, activation_scales)
+    for layer in layers:
+        if layer.name in plan and plan[layer.name].encoding:
+            lower_layer(builder, layer, plan[layer.name], options.exact or options.round_activations)
+    normal_form.tidy(model)
+    fuse_epilogues(builder)
+    normal_form.tidy(model)
+    return model

@@ -1,0 +1,91 @@
+"""Folds what follows one of our products into it, so that its output is written once.
+
+before: MatMul(x, W) -> Add(bias) -> Add(residual) -> Gelu
+after:  MatMul(x, W, bias, residual, activation="gelu")
+"""
+
+import onnx_ir as ir
+
+from lowbit.compiler.graph import (
+    Builder,
+    attribute,
+    is_op,
+    nodes,
+    only_reader,
+    operand,
+    optional_operand,
+    other_operand,
+    rank,
+)
+from lowbit.compiler.lowering.operators import CHANNELS_FIRST, CHANNELS_LAST
+from lowbit.kernels.library import DOMAIN
+
+_BIAS, _RESIDUAL = 2, 3
+
+
+def fuse_epilogues(builder: Builder) -> None:
+    products = [n for n in nodes(builder.model) if n.domain == DOMAIN and n.op_type in ("MatMul", "Conv")]
+    for product in products:
+        product.resize_inputs(_RESIDUAL + 1)
+        if product.op_type == "MatMul":
+            _fuse_bias(builder, product)
+        _fuse_residual(builder, product)
+        _fuse_activation(builder, product)
+    # Between two of our convolutions, the images can now stay channels-last.
+    for node in nodes(builder.model):
+        for index, value in enumerate(node.inputs if node.domain == DOMAIN else ()):
+            outer = value and value.producer()
+            if outer and is_op(outer, "Transpose") and is_op(operand(outer, 0).producer(), "Transpose"):
+                order = attribute(outer, "perm")
+                if order:
+                    node.replace_input_with(index, builder.before(node).transpose(operand(outer, 0), order))
+
+
+def _fuse_bias(builder: Builder, product: ir.Node) -> None:
+    y = product.outputs[0]
+    add = only_reader(y)
+    if not (add and is_op(add, "Add")):
+        return
+    bias = other_operand(add, y)
+    shape = bias.shape
+    if shape and shape[-1] == attribute(product, "columns") and all(size == 1 for size in shape[:-1]):
+        if len(shape) <= (rank(operand(product, 0)) or 1):
+            product.replace_input_with(_BIAS, bias)
+            _absorb(builder, add, y)
+
+
+def _fuse_residual(builder: Builder, product: ir.Node) -> None:
+    y: ir.Value = product.outputs[0]
+    if product.op_type == "Conv":
+        back = only_reader(y)
+        if not (back and is_op(back, "Transpose") and tuple(attribute(back, "perm", ())) == CHANNELS_FIRST):
+            return
+        y = back.outputs[0]
+    add = only_reader(y)
+    if not (add and is_op(add, "Add") and _same_shape(y, residual := other_operand(add, y))):
+        return
+    if product.op_type == "Conv":
+        residual = builder.before(add).transpose(residual, CHANNELS_LAST)
+    product.replace_input_with(_RESIDUAL, residual)
+    _absorb(builder, add, y)
+
+
+def _fuse_activation(builder: Builder, product: ir.Node) -> None:
+    y = product.outputs[0]
+    while (reader := only_reader(y)) and is_op(reader, "Reshape", "Transpose"):
+        y = reader.outputs[0]
+    if reader and is_op(reader, "Relu", "Gelu") and not optional_operand(reader, 1):
+        name = "gelu_tanh" if attribute(reader, "approximate") == "tanh" else reader.op_type.lower()
+        product.attributes.add(ir.AttrString("activation", name))
+        _absorb(builder, reader, y)
+
+
+def _absorb(builder: Builder, node: ir.Node, y: ir.Value) -> None:
+    """Removes a node whose work ``y`` now includes."""
+    builder.replace(node.outputs[0], y)
+    if node.graph is not None:
+        node.graph.remove(node, safe=True)
+
+
+def _same_shape(a: ir.Value, b: ir.Value) -> bool:
+    return a.shape is not None and a.shape == b.shape and not a.shape.has_unknown_dim()

@@ -1,0 +1,40 @@
+"""The compiler, as a list of stages."""
+
+import os
+
+from lowbit.bundle.reader import open_bundle
+from lowbit.bundle.report import Report, read_report
+from lowbit.compiler.job import Job
+from lowbit.compiler.passes import chosen_passes
+from lowbit.compiler.stages import finish, optimise, quantise, read
+from lowbit.errors import InvalidInputError
+
+STAGES = (
+    ("Reading the model", read.load),
+    ("Running the source model", read.run_source),
+    ("Optimising the graph", optimise.optimise),
+    ("Compressing weights", quantise.quantise),
+    ("Measuring the error", finish.verify),
+    ("Writing the bundle", finish.write),
+)
+
+
+def run_job(job: Job) -> Report:
+    chosen_passes(job.options)
+    _check_output(job)
+    for title, stage in STAGES:
+        job.progress(title, 0.0)
+        stage(job)
+    return read_report(open_bundle(job.output, verify=False))
+
+
+def _check_output(job: Job) -> None:
+    """Before minutes of work, not after."""
+    if job.output.is_dir():
+        raise InvalidInputError(f"{job.output} is a folder; name the bundle's file, such as model.lowbit.")
+    try:
+        job.output.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidInputError(f"Cannot make the folder {job.output.parent}: {error.strerror}.") from error
+    if not os.access(job.output.parent, os.W_OK):
+        raise InvalidInputError(f"The folder {job.output.parent} is not writable; choose another.")

@@ -1,0 +1,27 @@
+"""What an integer input means, as far as the graph shows."""
+
+import onnx_ir as ir
+
+from lowbit.compiler.graph import MOVES_VALUES, attribute, final_uses, is_op, operand
+
+_KEEPS_INDICES = MOVES_VALUES | {"Cast"}
+
+
+def is_mask(value: ir.Value) -> bool:
+    return "mask" in (value.name or "").lower()
+
+
+def lookups(value: ir.Value) -> list[ir.Node]:
+    """The nodes that use a value as indices."""
+    uses = final_uses(value, _KEEPS_INDICES)
+    return [node for node, index in uses if index == 1 and is_op(node, "Gather", "GatherElements")]
+
+
+def smallest_table(value: ir.Value) -> int | None:
+    """The fewest entries of any table that a value indexes."""
+    sizes = []
+    for node in lookups(value):
+        shape, axis = operand(node, 0).shape, attribute(node, "axis", 0)
+        if shape is not None and -len(shape) <= axis < len(shape) and isinstance(size := shape[axis], int):
+            sizes.append(size)
+    return min(sizes, default=None)

@@ -1,0 +1,62 @@
+"""Separates a graph from its weights, which protobuf would copy and cannot hold past 2 GB."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from lowbit.bundle.manifest import WEIGHTS_MEMBER
+from lowbit.runtime.engine import Engine
+from lowbit.runtime.graph import place_tensor, tensor_bytes
+from lowbit.runtime.quota import cpu_quota
+
+_LARGEST_INLINE_BYTES = 1024  # Shape inference reads small tensors, and only inline ones.
+_ALIGNMENT_BYTES = 64
+_MOST_THREADS = 8
+
+
+def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The graph, and a view of each large initializer's bytes under its external-data location."""
+    held: dict[ir.Value, ir.TensorProtocol] = {}
+    files = {}
+    try:
+        for value in model.graph.initializers.values():
+            tensor = value.const_value
+            if tensor is None or tensor.dtype == ir.DataType.STRING or tensor.nbytes <= _LARGEST_INLINE_BYTES:
+                continue
+            location = f"tensor{len(held)}"
+            files[location], held[value] = _bytes_of(tensor), tensor
+            value.const_value = ir.ExternalTensor(
+                location, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape), name=value.name or ""
+            )
+        return ir.to_proto(model), files
+    finally:
+        for value, tensor in held.items():
+            value.const_value = tensor
+
+
+def engine_for(model: ir.Model) -> Engine:
+    """Runs the model on the arrays that it already holds."""
+    return Engine(*split_weights(model), min(cpu_quota(), _MOST_THREADS), repack=False)
+
+
+def join_weights(
+    proto: onnx.ModelProto, files: Mapping[str, np.ndarray], location: str = WEIGHTS_MEMBER
+) -> list[memoryview]:
+    """Points every external tensor into one file, and returns that file's pieces."""
+    pieces, offset = [], 0
+    for tensor in proto.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            data = tensor_bytes(tensor, files)
+            place_tensor(tensor, location, offset, data.size)
+            padding = bytes(-data.size % _ALIGNMENT_BYTES)
+            pieces += [data.data, memoryview(padding)]
+            offset += data.size + len(padding)
+    return pieces
+
+
+def _bytes_of(tensor: ir.TensorProtocol) -> np.ndarray:
+    if tensor.dtype.bitwidth < 8:
+        return np.frombuffer(tensor.tobytes(), np.uint8)
+    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8)

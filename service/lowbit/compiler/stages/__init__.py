@@ -1,0 +1,1 @@
+"""The steps of a compile, one a file. pipeline.py lists them."""

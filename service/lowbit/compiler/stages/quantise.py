@@ -1,0 +1,62 @@
+"""Decides how every weight and variable is stored."""
+
+from lowbit.bundle.manifest import VariableSpec
+from lowbit.bundle.variables import Value, as_feed, store_value
+from lowbit.compiler.compression import Stored, compress, reason_to_leave, relative_error
+from lowbit.compiler.graph import nodes
+from lowbit.compiler.job import Job
+from lowbit.compiler.layers import Layer, find_layers
+from lowbit.compiler.options import matches
+from lowbit.errors import InvalidInputError
+from lowbit.kernels.layout import unpack
+
+
+def quantise(job: Job) -> None:
+    job.layers = find_layers(job.model, job.variables)
+    _check_keep(job)
+    total_bytes, done_bytes = sum(layer.array.nbytes for layer in job.layers) or 1, 0
+    for layer in job.layers:
+        job.progress("Compressing weights", done_bytes / total_bytes)
+        done_bytes += layer.array.nbytes
+        if layer.name in job.variables:
+            job.plan[layer.name] = _store_variable(job, layer)
+        elif job.options.precision == "fp32":
+            job.plan[layer.name] = Stored()
+        elif reason := reason_to_leave(layer, job.options):
+            job.plan[layer.name] = Stored(reason=reason)
+        else:
+            job.plan[layer.name] = compress(layer, job.options, job.options.precision)
+
+
+def _check_keep(job: Job) -> None:
+    names = [*(layer.name for layer in job.layers), *(node.name for node in nodes(job.model))]
+    for glob in job.options.keep:
+        if not any(matches(name, glob) for name in names):
+            examples = [layer.name for layer in job.layers if layer.uses][:3]
+            raise InvalidInputError(
+                f"keep {glob!r} matches no node or weight; weights have names like {examples}."
+            )
+
+
+def _store_variable(job: Job, layer: Layer) -> Stored:
+    """A variable's format is part of the model's interface, so it never depends on the present value."""
+    options = job.options
+    compressed = (
+        layer.uses and layer.array.size and options.precision != "fp32" and not options.keeps(layer.names)
+    )
+    encoding = options.encoding(options.precision) if compressed else None
+    spec = job.variable_specs[layer.name] = VariableSpec(
+        name=layer.name,
+        format=encoding.format if encoding else layer.array.dtype.name,
+        shape=layer.array.shape,
+        placement=options.variables[layer.name],
+        member=f"variables/{len(job.variable_specs)}.bin",
+        axes=layer.axes if encoding else None,
+        group_size=encoding.group_size if encoding else 0,
+        bounds=job.variable_bounds.get(layer.name),
+    )
+    data = store_value(spec, job.preset_values.get(layer.name) or Value({"x": layer.array}))
+    if not encoding:
+        return Stored(data=data)
+    values = unpack(as_feed(spec, data), encoding, layer.columns, layer.depth).values()
+    return Stored(encoding, data, relative_error(layer.matrix(), values))

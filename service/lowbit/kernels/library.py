@@ -1,0 +1,48 @@
+"""Finds the native library, and asks it which instruction set it uses."""
+
+import ctypes
+import functools
+import itertools
+import os
+from pathlib import Path
+
+import lowbit.kernels
+from lowbit.errors import InvalidInputError, LowbitError
+
+DOMAIN = "ai.lowbit"
+_FILE_NAME = "liblowbit_kernels.so"
+
+
+@functools.cache
+def library_path() -> Path:
+    # An editable install keeps the built library apart from the source; the package's path lists both.
+    for folder in lowbit.kernels.__path__:
+        if (path := Path(folder, _FILE_NAME)).is_file():
+            return path
+    raise LowbitError("lowbit's kernels have not been built; install the package with pip.")
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(library_path()))
+    library.lowbit_active_isa.restype = ctypes.c_char_p
+    library.lowbit_supported_isa.restype = ctypes.c_char_p
+    library.lowbit_supported_isa.argtypes = [ctypes.c_size_t]
+    return library
+
+
+def supported_isas() -> list[str]:
+    """The paths that this CPU can run, best first."""
+    names = map(_library().lowbit_supported_isa, itertools.count())
+    return [name.decode() for name in itertools.takewhile(bool, names)]
+
+
+def active_isa() -> str:
+    """The path in use: the best one, unless LOWBIT_ISA named another when this process first asked."""
+    name: bytes | None = _library().lowbit_active_isa()
+    if name is None:
+        raise InvalidInputError(
+            f"LOWBIT_ISA is {os.environ.get('LOWBIT_ISA')!r}, but this CPU runs {supported_isas()};"
+            " name one of those or unset it."
+        )
+    return name.decode()

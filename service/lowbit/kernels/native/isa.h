@@ -1,0 +1,75 @@
+/* The routines that are compiled once for each instruction set, and the choice among them. */
+#pragma once
+
+#include "weights.h"
+
+#define LB_EXPORT __attribute__((visibility("default")))
+
+enum {
+    LB_CHUNK_DEPTH = 256, /* weights are decoded this far at a time, so that they stay in the L1 cache */
+    LB_INT8_BLOCK = 64,   /* the most int8 activations that share a step */
+};
+
+/* How a product's rows are held. Integer rows are runs of blocks: the values, then an lb_block_tail. */
+typedef enum { LB_FLOAT_ROWS, LB_INT16_ROWS, LB_INT8_ROWS } lb_row_kind;
+
+typedef struct {
+    float step;   /* an activation is its integer times this */
+    float sum;    /* int8: the sum of the rounded activations */
+    int32_t seed; /* int8: what makes a dot product with the codes into one with (code - 8) */
+    int32_t unused;
+} lb_block_tail;
+
+static inline size_t lb_int8_block(const lb_weights *w) {
+    return w->group_size < LB_INT8_BLOCK ? w->group_size : LB_INT8_BLOCK;
+}
+
+/* The bytes that the first `k` values of a row take. */
+static inline size_t lb_row_bytes(const lb_weights *w, lb_row_kind kind, size_t k) {
+    if (kind == LB_FLOAT_ROWS) return k * sizeof(float);
+    if (kind == LB_INT16_ROWS)
+        return (k + 15) / 16 * 32 + (k + LB_CHUNK_DEPTH - 1) / LB_CHUNK_DEPTH * sizeof(lb_block_tail);
+    size_t padded = (k + w->group_size - 1) / w->group_size * w->group_size;
+    return padded + padded / lb_int8_block(w) * sizeof(lb_block_tail);
+}
+
+/* sums[row][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of one panel) */
+typedef struct {
+    const uint8_t *weights, *next_weights; /* the second is prefetched meanwhile */
+    size_t weight_bytes, depth;
+    const uint8_t *const *rows;
+    size_t row_count, row_offset_bytes;
+    float *sums;
+} lb_chunk;
+
+typedef enum { LB_IDENTITY, LB_RELU, LB_GELU_ERF, LB_GELU_TANH } lb_activation;
+
+/* output[row] = activation(sums[row] * factors + bias + residual[row]), for one panel's columns */
+typedef struct {
+    const float *sums;
+    float factors[LB_PANEL], bias[LB_PANEL];
+    const float *residual; /* or NULL */
+    float *output;
+    const size_t *row_indices;
+    size_t row_count, row_stride, columns;
+    lb_activation activation;
+} lb_finish;
+
+/* The values of an fp8 format at one scale. */
+typedef struct {
+    int mantissa_bits;
+    float smallest_normal, largest;
+    bool has_infinity;
+} lb_fp8_grid;
+
+typedef struct {
+    const char *name;
+    /* False when integers would not do the row justice; it must then take the float path. */
+    bool (*round_row)(const lb_weights *, lb_row_kind, const float *row, size_t depth, uint8_t *out);
+    void (*accumulate)(const lb_weights *, lb_row_kind, const lb_chunk *);
+    void (*finish)(const lb_finish *);
+    void (*round_fp8)(const lb_fp8_grid *, const float *x, size_t count, float *out);
+} lb_isa;
+
+/* The best path that this CPU runs, or the one that LOWBIT_ISA names; NULL if it cannot run that one. */
+const lb_isa *lb_active_isa(void);

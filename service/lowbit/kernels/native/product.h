@@ -1,0 +1,29 @@
+/* The product of float rows and a compressed matrix, behind both MatMul and Conv.
+ *
+ * A convolution over channels-last images is a sum, over the taps of its window, of products with shifted
+ * rows. A matrix product is the case of one tap. An output row's bits depend on its own inputs alone: not
+ * on the number of rows, its neighbours or the number of threads. */
+#pragma once
+
+#include "isa.h"
+#include "threads.h"
+
+/* Each pair is (height, width). */
+typedef struct {
+    size_t input[2], output[2], kernel[2], strides[2], dilations[2], pads_before[2];
+} lb_window;
+
+typedef struct {
+    lb_weights weights;
+    bool exact; /* no integer arithmetic */
+    lb_activation activation;
+    const lb_window *window; /* NULL for a matrix product */
+    const float *input;
+    size_t input_rows, input_width;
+    const float *bias, *residual; /* each may be NULL */
+    float *output;
+    size_t output_rows;
+} lb_product;
+
+/* False when memory runs out. */
+bool lb_multiply(const lb_product *, lb_threads);
