@@ -1,0 +1,53 @@
+from concurrent.futures import Future
+
+import numpy as np
+import pytest
+
+from lowbit.serving.batcher import BACKGROUND_TURN_EVERY, Batcher, Request, batch_group
+
+
+def add(batcher, rows=1, width=3, background=False):
+    feeds = {"x": np.zeros((rows, width))}
+    request = Request(feeds, ("y",), Future(), 0.0, 1.0, background, *batch_group(feeds, ("y",)))
+    batcher.add(request)
+    return request
+
+
+def test_the_oldest_request_goes_first_with_those_of_its_shape():
+    batcher = Batcher(max_batch_rows=4, batches_per_step=2)
+    a, b, c, d, e = (add(batcher, *size) for size in [(1, 3), (1, 5), (3, 3), (9, 3), (1, 5)])
+    assert batcher.take_step(99) == [[a, c], [b, e]]
+    assert batcher.take_step(99) == [[d]]
+    assert batcher.take_step(99) == []
+
+
+def test_a_worker_takes_only_its_share_and_nothing_abandoned():
+    batcher = Batcher(max_batch_rows=32, batches_per_step=4)
+    a, b, c, d = (add(batcher) for _ in range(4))
+    a.reply.cancel()
+    assert [request for batch in batcher.take_step(2) for request in batch] == [b, c]
+    assert list(batcher) == [d]
+
+
+def test_a_retry_goes_first_and_alone():
+    batcher = Batcher(max_batch_rows=32, batches_per_step=4)
+    a, b = add(batcher), add(batcher)
+    batcher.take_step(99)
+    c = add(batcher)
+    batcher.retry(a)
+    batcher.retry(b)
+    assert [batcher.take_step(99) for _ in range(3)] == [[[a]], [[b]], [[c]]]
+
+
+def test_background_requests_yield_but_do_not_starve():
+    batcher = Batcher(max_batch_rows=1, batches_per_step=1)
+    for background in (True, False):
+        for _ in range(40):
+            add(batcher, background=background)
+    turns = [batcher.take_step(99)[0][0].background for _ in range(2 * BACKGROUND_TURN_EVERY)]
+    assert turns == 2 * ([False] * (BACKGROUND_TURN_EVERY - 1) + [True])
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3), (1, 3)], [(2, 3), ()], [(0, 3)], []])
+def test_inputs_without_a_common_batch_axis_run_alone(shapes):
+    assert batch_group({str(i): np.zeros(shape) for i, shape in enumerate(shapes)}, ("y",))[1] is None
