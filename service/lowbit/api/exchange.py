@@ -1,5 +1,7 @@
 """One HTTP request in progress: its headers, its body within the limits, and whether its caller has left."""
 
+from __future__ import annotations  # or nested functions build their annotations on every request
+
 import asyncio
 import zlib
 from collections.abc import Callable
@@ -7,13 +9,13 @@ from typing import TypeVar
 
 from starlette.types import Receive, Scope
 
+from lowbit.api.alarm import SlowAlarm
 from lowbit.api.errors import CallerGoneError, StalledBodyError
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import TooLargeError
 from lowbit.serving.settings import Settings
 
 _MIB = 1 << 20
-_WATCH_AFTER_SECONDS = 0.02
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 
 Result = TypeVar("Result")
@@ -21,15 +23,16 @@ Sink = Callable[[bytes], object]
 
 
 class Exchange:
-    __slots__ = ("_receive", "_settings", "error", "headers", "request_id", "scope")
+    __slots__ = ("_alarm", "_receive", "_settings", "error", "headers", "request_id", "scope")
 
-    def __init__(self, scope: Scope, receive: Receive, settings: Settings) -> None:
+    def __init__(self, scope: Scope, receive: Receive, settings: Settings, alarm: SlowAlarm) -> None:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.request_id = ""
         self.error: LowbitError | None = None  # what it was answered with, for the log
         self._receive = receive
         self._settings = settings
+        self._alarm = alarm
 
     def size_header(self, name: bytes) -> int | None:
         text = self.headers.get(name)
@@ -69,10 +72,16 @@ class Exchange:
         self.declared_bytes(max_bytes, flag)
         encoding = self.headers.get(b"content-encoding", b"identity").lower()
         inflater = None if encoding == b"identity" else _Inflater(encoding, self._settings)
-        allowance_seconds = self._settings.body_timeout_seconds
         received_bytes = 0
+        timeout = asyncio.Timeout(None)
+
+        def restart_clock() -> None:
+            if not timeout.expired():
+                timeout.reschedule(asyncio.get_running_loop().time() + self._settings.body_timeout_seconds)
+
+        self._alarm.add(restart_clock)
         try:
-            async with asyncio.timeout(allowance_seconds) as timeout:
+            async with timeout:
                 while True:
                     message = await self._receive()
                     if message["type"] == "http.disconnect":
@@ -88,11 +97,13 @@ class Exchange:
                     if not message.get("more_body"):
                         break
                     if received_bytes % _MIB < len(piece):
-                        timeout.reschedule(asyncio.get_running_loop().time() + allowance_seconds)
+                        restart_clock()
         except TimeoutError:
             raise StalledBodyError(
                 f"The body stalled at byte {received_bytes}; send faster or raise --body-timeout-seconds."
             ) from None
+        finally:
+            self._alarm.discard(restart_clock)
         if inflater is not None:
             inflater.finish()
 
@@ -110,12 +121,11 @@ class Exchange:
             nonlocal watcher
             watcher = asyncio.create_task(watch())
 
-        # A task costs as much as a small model's whole run, so only requests that take a while get one.
-        timer = work.get_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
+        self._alarm.add(start_watching)
         try:
             return await work
         finally:
-            timer.cancel()
+            self._alarm.discard(start_watching)
             if watcher is not None:
                 watcher.cancel()
 

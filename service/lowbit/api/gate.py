@@ -4,6 +4,8 @@ Inference is answered here too, by the handler of its FastAPI route, because Fas
 than a small model does.
 """
 
+from __future__ import annotations  # or send_with_id builds its annotations on every request
+
 import itertools
 import logging
 import re
@@ -14,6 +16,7 @@ from collections.abc import Awaitable
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lowbit.api.access import Access, Role
+from lowbit.api.alarm import SlowAlarm
 from lowbit.api.errors import describe, error_reply, translate
 from lowbit.api.exchange import Exchange
 from lowbit.api.inference import infer
@@ -33,6 +36,7 @@ class Gate:
         self._registry = service.registry
         self._settings = service.settings
         self._access = access
+        self._alarm = SlowAlarm()
         self._id_prefix = secrets.token_hex(6).encode()
         self._id_numbers = itertools.count(1)
 
@@ -41,7 +45,7 @@ class Gate:
             await self._routes(scope, receive, send)
             return
         started = time.monotonic()
-        exchange = Exchange(scope, receive, self._settings)
+        exchange = Exchange(scope, receive, self._settings, self._alarm)
         headers = exchange.headers
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _USABLE_ID.fullmatch(request_id):

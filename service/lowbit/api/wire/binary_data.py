@@ -1,4 +1,4 @@
-"""A tensor as raw bytes. Numbers are views in both directions; each BYTES element has a 4-byte length."""
+"""A tensor as raw bytes. Each BYTES element has a 4-byte length."""
 
 import math
 import struct
@@ -9,6 +9,7 @@ from lowbit.api.wire.datatypes import DATATYPES
 from lowbit.errors import InvalidInputError
 
 _LENGTH = struct.Struct("<I")
+_COPY_BELOW_BYTES = 32 << 10  # a view takes longer to make than such a copy
 
 
 def decode_binary(name: str, data: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
@@ -28,7 +29,7 @@ def decode_binary(name: str, data: memoryview, dtype: np.dtype, shape: tuple[int
 
 def encode_binary(array: np.ndarray) -> bytes | memoryview:
     if not array.dtype.hasobject:
-        return array.ravel().view(np.uint8).data
+        return array.tobytes() if array.nbytes < _COPY_BELOW_BYTES else array.ravel().view(np.uint8).data
     encoded = map(str.encode, array.ravel().tolist())
     return b"".join([_LENGTH.pack(len(element)) + element for element in encoded])
 

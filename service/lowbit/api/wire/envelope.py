@@ -102,7 +102,7 @@ def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: Settings) -
     parameters = _field(raw.parameters, _PARAMETERS, "parameters") or {}
     binary_by_default = _flag(parameters, "binary_data_output", False)
     requested = {}
-    for output in _field(raw.outputs, _OUTPUTS, "outputs") or ():
+    for output in (raw.outputs is not _NULL and _field(raw.outputs, _OUTPUTS, "outputs")) or ():
         _refuse_extensions(output.name, output.parameters or {})
         requested[output.name] = _flag(output.parameters or {}, "binary_data", binary_by_default)
     return Envelope(raw.id, parameters, inputs, requested, binary_by_default)

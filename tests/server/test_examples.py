@@ -1,0 +1,85 @@
+"""The built-in examples, compiled by the command line and called over HTTP, against NumPy in float64."""
+
+import subprocess
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from server.harness import LOWBIT, Server, binary_request, environment
+
+rng = np.random.default_rng(0)
+
+
+def fp8(x):
+    return x.astype(np.float32).astype(ml_dtypes.float8_e4m3fnuz)
+
+
+CONVS = {
+    "plain": (fp8(rng.random((20, 10, 3, 3))), {"stride": 1, "padding": 0, "groups": 1, "log2-scale": 1}),
+    "strided": (
+        fp8(rng.normal(size=(6, 5, 3, 3))),
+        {"stride": 2, "padding": 1, "groups": 2, "log2-scale": -3},
+    ),
+}
+CODES = rng.integers(0, 16, (50, 4, 64))
+SCALE = rng.uniform(0.01, 0.1, (50, 4, 1)).astype(np.float16)
+BIAS = rng.uniform(-0.8, 0, (50, 4, 1)).astype(np.float16)
+
+
+@pytest.fixture(scope="module")
+def examples(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("examples")
+
+    def build(example, name, *options, **weights):
+        if weights:
+            np.savez(folder / f"{name}.npz", **weights)
+            options += ("--weights", f"{name}.npz")
+        command = [*LOWBIT, "example", example, "-o", f"{name}.lowbit", *options]
+        subprocess.run(command, cwd=folder, env=environment(), check=True, timeout=120)
+
+    build("matmul-add", "matmul-add")
+    for name, (w, options) in CONVS.items():
+        build("conv-gelu", name, *(f"--{key}={value}" for key, value in options.items()), W=w.view(np.uint8))
+    packed = (CODES.reshape(50, 4, 16, 4) << [12, 8, 4, 0]).sum(axis=-1).astype(np.uint16)
+    build("int4-linear", "fast", packed=packed, scale=SCALE, bias=BIAS)
+    build("int4-linear", "exact", "--exact", packed=packed, scale=SCALE, bias=BIAS)
+    with Server(folder, ".") as running:
+        yield running
+
+
+def test_matmul_add(examples):
+    shapes = {"X": (4, 4, 8, 16), "Y": (4, 4, 16, 8), "A": (4, 4, 8, 8)}
+    feeds = {
+        name: np.random.default_rng(ord(name)).standard_normal(shape, np.float32)
+        for name, shape in shapes.items()
+    }
+    expected = feeds["X"].astype(np.float64) @ feeds["Y"] + feeds["A"]
+    np.testing.assert_allclose(examples.post("matmul-add", *binary_request(feeds))["B"], expected, atol=1e-5)
+    assert examples.get("/v2/models/matmul-add/report").status == 200
+
+
+@pytest.mark.parametrize("name", CONVS)
+def test_conv_gelu(examples, name):
+    w, options = CONVS[name]
+    x = np.random.default_rng(1).standard_normal((2, 10, 5, 5)).astype(np.float16)
+    pad, stride, groups = options["padding"], options["stride"], options["groups"]
+    padded = np.pad(fp8(x).astype(np.float64), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::stride, ::stride]
+    pairs = zip(np.split(windows, groups, 1), np.split(w.astype(np.float64), groups), strict=True)
+    conv = np.concatenate([np.einsum("nchwij,ocij->nohw", *pair) for pair in pairs], axis=1)
+    h = (conv * 2.0 ** options["log2-scale"]).astype(np.float16).astype(np.float64)
+    expected = 0.5 * h * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3)))
+
+    y = examples.infer(name, {"x": x})["y"]
+    assert y.dtype == np.float16
+    np.testing.assert_allclose(y, expected, rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("exact", 1e-3), ("fast", 1e-2)])
+def test_int4_linear(examples, name, tolerance):
+    (spec,) = examples.get(f"/v2/models/{name}").json["inputs"]
+    x = np.random.default_rng(2).standard_normal((3, 256)).astype(spec["datatype"].replace("FP", "float"))
+    expected = x.astype(np.float64) @ (CODES * SCALE.astype(np.float64) + BIAS).reshape(50, 256).T
+    y = examples.infer(name, {"x": x})["y"]
+    assert np.linalg.norm(y - expected) <= tolerance * np.linalg.norm(expected)
