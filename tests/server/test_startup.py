@@ -7,8 +7,8 @@ import sys
 import numpy as np
 import pytest
 
+from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.discovery import check_model_name, discover
-from lowbit.workers.quota import cpu_quota
 from server import bundles
 from server.harness import LOWBIT, Server, environment, wait_for
 

@@ -8,12 +8,12 @@ from starlette.types import ASGIApp
 from lowbit.api.access import Access
 from lowbit.api.errors import error_reply, translate
 from lowbit.api.gate import Gate
-from lowbit.api.routes import health, models, statistics
+from lowbit.api.routes import health, models, pages, quantize, statistics
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
 
 # Statistics come before models, or /v2/models/stats would be read as a model's name.
-_ROUTERS = (health.router, statistics.router, models.router)
+_ROUTERS = (health.router, statistics.router, models.router, quantize.router, pages.router)
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -23,6 +23,7 @@ def create_app(service: Service) -> ASGIApp:
         version=models.VERSION,
         summary="The Open Inference Protocol, served from compressed weights.",
         lifespan=lambda _: service.running(),
+        docs_url=None,
         redoc_url=None,
     )
     routes.state.service = service

@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.admission import Admission
 from lowbit.serving.batcher import Request, batch_group
 from lowbit.serving.cache import PrivateCopy
@@ -13,7 +14,6 @@ from lowbit.serving.metrics import ModelMetrics
 from lowbit.serving.settings import Settings
 from lowbit.workers.messages import Load, Tensors
 from lowbit.workers.pool import PoolPlan
-from lowbit.workers.quota import cpu_quota
 
 _DRAIN_POLL_SECONDS = 0.02
 

@@ -7,12 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from lowbit.errors import LowbitError
+from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.cache import BundleCache
 from lowbit.serving.discovery import Source, check_model_name, parse_version
 from lowbit.serving.errors import NotFoundError, NotReadyError
 from lowbit.serving.model import ServedModel
 from lowbit.serving.settings import Settings
-from lowbit.workers.quota import cpu_quota
 
 _log = logging.getLogger(__name__)
 
