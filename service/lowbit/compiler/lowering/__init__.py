@@ -9,10 +9,15 @@ from lowbit.compiler.compression import Stored
 from lowbit.compiler.graph import Builder
 from lowbit.compiler.layers import find_layers
 from lowbit.compiler.lowering.activations import Fp8Scale, round_activations
+from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
+from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
 from lowbit.compiler.lowering.operators import lower_layer
+from lowbit.compiler.lowering.transposes import cancel_transposes
 from lowbit.compiler.options import Options
 from lowbit.compiler.passes import normal_form
+
+_FUSIONS = (fuse_attention, fuse_layer_norms, fuse_epilogues, cancel_transposes)
 
 
 def lower(
@@ -32,6 +37,7 @@ def lower(
         if layer.name in plan and plan[layer.name].encoding:
             lower_layer(builder, layer, plan[layer.name], options.exact or options.round_activations)
     normal_form.tidy(model)
-    fuse_epilogues(builder)
-    normal_form.tidy(model)
+    for fuse in _FUSIONS:
+        fuse(builder)
+        normal_form.tidy(model)
     return model

@@ -13,7 +13,6 @@ from lowbit.compiler.graph import (
     nodes,
     only_reader,
     operand,
-    optional_operand,
     other_operand,
     rank,
 )
@@ -31,14 +30,6 @@ def fuse_epilogues(builder: Builder) -> None:
             _fuse_bias(builder, product)
         _fuse_residual(builder, product)
         _fuse_activation(builder, product)
-    # Between two of our convolutions, the images can now stay channels-last.
-    for node in nodes(builder.model):
-        for index, value in enumerate(node.inputs if node.domain == DOMAIN else ()):
-            outer = value and value.producer()
-            if outer and is_op(outer, "Transpose") and is_op(operand(outer, 0).producer(), "Transpose"):
-                order = attribute(outer, "perm")
-                if order:
-                    node.replace_input_with(index, builder.before(node).transpose(operand(outer, 0), order))
 
 
 def _fuse_bias(builder: Builder, product: ir.Node) -> None:
@@ -48,10 +39,10 @@ def _fuse_bias(builder: Builder, product: ir.Node) -> None:
         return
     bias = other_operand(add, y)
     shape = bias.shape
-    if shape and shape[-1] == attribute(product, "columns") and all(size == 1 for size in shape[:-1]):
-        if len(shape) <= (rank(operand(product, 0)) or 1):
-            product.replace_input_with(_BIAS, bias)
-            _absorb(builder, add, y)
+    is_row = shape and shape[-1] == attribute(product, "columns") and all(size == 1 for size in shape[:-1])
+    if is_row and len(shape or ()) <= (rank(operand(product, 0)) or 1):
+        product.replace_input_with(_BIAS, bias)
+        _absorb(builder, add, y)
 
 
 def _fuse_residual(builder: Builder, product: ir.Node) -> None:
@@ -74,7 +65,7 @@ def _fuse_activation(builder: Builder, product: ir.Node) -> None:
     y = product.outputs[0]
     while (reader := only_reader(y)) and is_op(reader, "Reshape", "Transpose"):
         y = reader.outputs[0]
-    if reader and is_op(reader, "Relu", "Gelu") and not optional_operand(reader, 1):
+    if reader and is_op(reader, "Relu", "Gelu"):
         name = "gelu_tanh" if attribute(reader, "approximate") == "tanh" else reader.op_type.lower()
         product.attributes.add(ir.AttrString("activation", name))
         _absorb(builder, reader, y)

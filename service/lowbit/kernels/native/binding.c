@@ -75,6 +75,24 @@ ort_status *lb_attach_weights(lb_weights *weights, const lb_tensor *bytes) {
     return NULL;
 }
 
+void lb_extend_rank(lb_tensor *tensor, size_t rank) {
+    const size_t added = rank - tensor->rank;
+    memmove(tensor->dims + added, tensor->dims, tensor->rank * sizeof *tensor->dims);
+    for (size_t axis = 0; axis < added; axis++) tensor->dims[axis] = 1;
+    tensor->rank = rank;
+}
+
+size_t lb_broadcast_stride(const lb_tensor *tensor, size_t axis) {
+    size_t stride = tensor->dims[axis] != 1;
+    while (++axis < tensor->rank) stride *= (size_t)tensor->dims[axis];
+    return stride;
+}
+
+bool lb_broadcast(int64_t *size, int64_t other) {
+    if (*size == 1) *size = other;
+    return other == 1 || other == *size;
+}
+
 static void count_elements(lb_tensor *tensor) {
     tensor->size = 1;
     for (size_t axis = 0; axis < tensor->rank; axis++) tensor->size *= (size_t)tensor->dims[axis];

@@ -46,6 +46,13 @@ ort_status *lb_choice_attribute(const ort_node *, const char *name, const char *
 ort_status *lb_describe_weights(const ort_node *, lb_weights *out);
 ort_status *lb_attach_weights(lb_weights *, const lb_tensor *bytes);
 
+/* Pads a tensor's shape with leading ones to `rank`, which must be at least its own. */
+void lb_extend_rank(lb_tensor *, size_t rank);
+/* The distance in elements along an axis, or 0 where the tensor has one element to broadcast. */
+size_t lb_broadcast_stride(const lb_tensor *, size_t axis);
+/* Widens `*size` to take in `other` as NumPy would; false if they disagree. */
+bool lb_broadcast(int64_t *size, int64_t other);
+
 /* Allocates the output for `tensor`'s rank and dims, and sets its data and size. */
 ort_status *lb_allocate_output(ort_context *, lb_tensor *tensor);
 lb_threads lb_context_threads(ort_context *);

@@ -62,6 +62,24 @@ typedef struct {
     bool has_infinity;
 } lb_fp8_grid;
 
+/* One head of attention. Strides are in floats, and are 0 along an axis that is broadcast. */
+typedef struct {
+    const float *query, *key, *value, *mask; /* the mask may be NULL */
+    float *output;
+    size_t query_stride, key_stride, value_stride, output_stride, mask_strides[2];
+    size_t queries, keys, key_size, value_size;
+    float scale;
+    bool nan_to_zero;
+} lb_head;
+
+/* output = normalise(x + residual) * scale + bias, over `size` values. Only x and scale must be given. */
+typedef struct {
+    const float *x, *residual, *scale, *bias;
+    float *output;
+    size_t size;
+    float epsilon;
+} lb_norm;
+
 typedef struct {
     const char *name;
     /* False when integers would not do the row justice; it must then take the float path. */
@@ -69,6 +87,8 @@ typedef struct {
     void (*accumulate)(const lb_weights *, lb_row_kind, const lb_chunk *);
     void (*finish)(const lb_finish *);
     void (*round_fp8)(const lb_fp8_grid *, const float *x, size_t count, float *out);
+    bool (*attend)(const lb_head *); /* false when memory runs out */
+    void (*normalise)(const lb_norm *);
 } lb_isa;
 
 /* The best path that this CPU runs, or the one that LOWBIT_ISA names; NULL if it cannot run that one. */

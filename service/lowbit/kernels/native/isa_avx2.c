@@ -101,17 +101,18 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
                   _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, mantissa), _mm256_unpackhi_epi8(low, high))};
 }
 
-/* Keeps the compiler from reordering a tile's sums, which makes it spill them. */
-INLINE line pinned(line x) {
-    __asm__ volatile("" : "+x"(x.lo), "+x"(x.hi));
-    return x;
-}
+/* One step of a dot product. As assembly, each sum stays in its register: given intrinsics, GCC reorders the
+ * additions and spills them. */
+#define DOT_STEP(multiply, add, sum, w, x)                                                     \
+    __m256i product, activations = _mm256_set1_epi32(x);                                       \
+    __asm__ volatile(multiply " %3, %4, %2\n" add " %2, %0, %0\n"                              \
+                     multiply " %3, %5, %3\n" add " %3, %1, %1"                                \
+                     : "+x"(sum.lo), "+x"(sum.hi), "=&x"(product), "+&x"(activations)          \
+                     : "x"(w.lo), "x"(w.hi));                                                  \
+    return sum
 
 INLINE dot2 dot2_begin(void) { return splat_int32(0); }
-INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) {
-    const line products = BOTH(_mm256_madd_epi16, w, splat_int32(x));
-    return pinned((line)BOTH(_mm256_add_epi32, sum, products));
-}
+INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) { DOT_STEP("vpmaddwd", "vpaddd", sum, w, x); }
 INLINE floats dot2_end(dot2 sum) {
     return to_floats((line){_mm256_permute2x128_si256(sum.lo, sum.hi, 0x20), _mm256_permute2x128_si256(sum.lo, sum.hi, 0x31)});
 }
@@ -124,10 +125,7 @@ INLINE int32_t dot4_seed(floats sums) {
     return _mm_cvtsi128_si32(_mm_packs_epi32(seeds, seeds));
 }
 INLINE dot4 dot4_begin(int32_t seed) { return splat_int32(seed); }
-INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) {
-    const line products = BOTH(_mm256_maddubs_epi16, w, splat_int32(x));
-    return pinned((line)BOTH(_mm256_add_epi16, sum, products));
-}
+INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) { DOT_STEP("vpmaddubsw", "vpaddw", sum, w, x); }
 INLINE floats dot4_end(dot4 sum) { return to_floats((line)BOTH(_mm256_madd_epi16, sum, splat_int32(0x00010001))); }
 
 #include "template.h"

@@ -37,7 +37,7 @@ INLINE floats greater(floats a, floats b) { RETURN_LANES(floats, a.lane[i] > b.l
 INLINE floats absolute(floats x) { RETURN_LANES(floats, __builtin_fabsf(x.lane[i])); }
 /* To the nearest whole number, ties to even, for magnitudes below 2^22. */
 INLINE floats nearest(floats x) { RETURN_LANES(floats, (x.lane[i] + 0x1.8p23f) - 0x1.8p23f); }
-/* For whole exponents from -126 to 127; 128 gives infinity. */
+/* For whole exponents from -127, which gives zero, to 128, which gives infinity. */
 INLINE floats times_power_of_two(floats x, floats exponent) {
     RETURN_LANES(floats, x.lane[i] * lb_power_of_two(to_integer(exponent.lane[i])));
 }

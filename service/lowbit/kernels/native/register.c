@@ -5,8 +5,9 @@
 #include "binding.h"
 #include "isa.h"
 
-extern const lb_operator lb_matmul, lb_conv, lb_gather, lb_decode, lb_round_fp8;
-static const lb_operator *const operators[] = {&lb_matmul, &lb_conv, &lb_gather, &lb_decode, &lb_round_fp8};
+extern const lb_operator lb_matmul, lb_conv, lb_gather, lb_decode, lb_round_fp8, lb_attention, lb_layer_norm;
+static const lb_operator *const operators[] = {&lb_matmul,    &lb_conv,      &lb_gather,    &lb_decode,
+                                               &lb_round_fp8, &lb_attention, &lb_layer_norm};
 enum { OPERATOR_COUNT = sizeof operators / sizeof *operators };
 
 typedef struct {

@@ -16,4 +16,8 @@
 #include "template_round.h"
 #include "template_tiles.h"
 
-const lb_isa ISA = {ISA_NAME, round_row, accumulate, finish, round_fp8};
+/* These build on those above. */
+#include "template_attention.h"
+#include "template_norm.h"
+
+const lb_isa ISA = {ISA_NAME, round_row, accumulate, finish, round_fp8, attend, normalise};

@@ -1,16 +1,30 @@
 /* Turns a panel's sums into output: scale, bias, residual and activation. */
 #pragma once
 
+/* Up to 16 values, padded with `fill`. */
+INLINE floats load_some(const float *p, size_t count, float fill) {
+    if (count >= LB_PANEL) return load(p);
+    float padded[LB_PANEL];
+    store(padded, splat(fill));
+    return load(memcpy(padded, p, count * sizeof(float)));
+}
+
+INLINE void store_some(float *p, size_t count, floats x) {
+    float padded[LB_PANEL];
+    store(count >= LB_PANEL ? p : padded, x);
+    if (count < LB_PANEL) memcpy(p, padded, count * sizeof(float));
+}
+
 INLINE floats polynomial(floats x, const float *coefficients, int count) {
     floats sum = splat(coefficients[count - 1]);
     UNROLLED for (int i = count - 2; i >= 0; i--) sum = fmadd(sum, x, splat(coefficients[i]));
     return sum;
 }
 
-/* 2^x to a relative 2e-7. It is infinite from 127.5 up, and never below 2^-126. */
+/* 2^x to a relative 2e-7; zero below -126.5 and infinite from 127.5. */
 INLINE floats power_of_two(floats x) {
     static const float minimax[] = {1.0f, 0.69314698f, 0.24022242f, 0.055507338f, 0.0096715167f, 0.0013264739f};
-    x = lesser(greater(x, splat(-126.0f)), splat(128.0f));
+    x = lesser(splat(128.0f), greater(splat(-127.0f), x));
     const floats whole = nearest(x);
     return times_power_of_two(polynomial(sub(x, whole), minimax, 6), whole);
 }
@@ -26,27 +40,26 @@ INLINE floats gelu(floats x, bool tanh_form) {
     return divide(x, add(splat(1.0f), power_of_two(mul(x, slope))));
 }
 
-INLINE void finish_rows(const lb_finish *f, lb_activation activation, bool whole_panel) {
+INLINE void finish_rows(const lb_finish *f, lb_activation activation, size_t columns) {
     const floats factors = load(f->factors), bias = load(f->bias);
     const float *const sums = f->sums, *const residual = f->residual;
-    const size_t *const indices = f->row_indices, stride = f->row_stride, bytes = f->columns * sizeof(float);
-    float *const output = f->output, partial[LB_PANEL] = {0};
+    const size_t *const indices = f->row_indices, stride = f->row_stride;
+    float *const output = f->output;
     for (size_t row = 0, count = f->row_count; row < count; row++) {
         const size_t at = indices[row] * stride;
         floats y = fmadd(load(sums + row * LB_PANEL), factors, bias);
-        if (residual) y = add(y, load(whole_panel ? residual + at : memcpy(partial, residual + at, bytes)));
+        if (residual) y = add(y, load_some(residual + at, columns, 0.0f));
         if (activation == LB_RELU) y = greater(splat(0.0f), y);
         if (activation == LB_GELU_ERF || activation == LB_GELU_TANH) y = gelu(y, activation == LB_GELU_TANH);
-        store(whole_panel ? output + at : partial, y);
-        if (!whole_panel) memcpy(output + at, partial, bytes);
+        store_some(output + at, columns, y);
     }
 }
 
 static void finish(const lb_finish *f) {
     if (f->columns < LB_PANEL) {
-        finish_rows(f, f->activation, false);
+        finish_rows(f, f->activation, f->columns);
         return;
     }
     UNROLLED for (lb_activation each = LB_IDENTITY; each <= LB_GELU_TANH; each++)
-        if (f->activation == each) finish_rows(f, each, true);
+        if (f->activation == each) finish_rows(f, each, LB_PANEL);
 }

@@ -90,6 +90,7 @@ INLINE void int8_tile(int rows, bool stored, tile *t) {
             weights += stored ? LB_LINE_BYTES : 2 * LB_LINE_BYTES;
         } while ((at += 8) < tail_at);
 
+        __asm__ volatile("" ::: "memory"); /* or GCC keeps a second copy of the float sums on the stack */
         const floats scale = load_halves((const uint16_t *)ranges);
         const floats centre = fmadd(scale, splat(8.0f), load_halves((const uint16_t *)ranges + LB_PANEL));
         UNROLLED for (int r = 0; r < rows; r++) {
