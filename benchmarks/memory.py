@@ -44,7 +44,7 @@ def measure_lowbit(source: Path, requests: Sequence[Feeds]) -> list[int]:
     """The PSS of the server and of each process under it, after it has answered the requests."""
     with ExitStack() as stack:
         bundle = Path(stack.enter_context(tempfile.TemporaryDirectory()), "distilbert.lowbit")
-        command = [LOWBIT, "compile", source, "-o", bundle, "--precision", "fp8"]
+        command = [*LOWBIT, "compile", source, "-o", bundle, "--precision", "fp8"]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
         url, pid = stack.enter_context(serving(bundle, "--workers", str(WORKERS)))
         client = stack.enter_context(httpx2.Client(timeout=60, trust_env=False))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx2
 
-LOWBIT = Path(sys.executable).with_name("lowbit")
+LOWBIT = [sys.executable, "-m", "lowbit"]
 _START_SECONDS = 120
 
 
@@ -22,7 +22,7 @@ def serving(bundle: Path, *options: str) -> Iterator[tuple[str, int]]:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}/v2/models/{bundle.stem}"
     with tempfile.TemporaryDirectory() as data:
-        command = [LOWBIT, "serve", bundle, "--port", str(port), "--data-dir", data, *options]
+        command = [*LOWBIT, "serve", bundle, "--port", str(port), "--data-dir", data, *options]
         with subprocess.Popen(command, stdout=sys.stderr) as process:
             try:
                 _wait_until_ready(url, process)
