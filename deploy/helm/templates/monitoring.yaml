@@ -1,0 +1,34 @@
+{{- $labels := merge (include "lowbit.labels" . | fromYaml) .Values.monitoring.labels -}}
+{{- if .Values.monitoring.serviceMonitor }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  name: {{ include "lowbit.name" . }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec:
+  selector:
+    matchLabels: {{- include "lowbit.serverSelector" . | nindent 6 }}
+  endpoints:
+    - {port: http, path: /metrics, interval: 15s}
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: {{ include "lowbit.name" . }}
+  labels: {{- toYaml $labels | nindent 4 }}
+spec: {{- .Files.Get "monitoring/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "lowbit.name" . }}-dashboard
+  labels:
+    {{- include "lowbit.labels" . | nindent 4 }}
+    grafana_dashboard: "1"
+data:
+  lowbit.json: {{ .Files.Get "monitoring/dashboard.json" | toJson }}
+{{- end }}

@@ -1,0 +1,22 @@
+#!/bin/sh
+# Installs what the deployment tests run into the folder $1. It needs Debian, micromamba, and root for apt.
+set -eu
+mkdir -p "$1"
+tools=$(cd "$1" && pwd)
+cd "$(dirname "$0")/../.."
+
+command -v micromamba > /dev/null || { echo "Install micromamba, which fetches the Kubernetes tools." >&2; exit 1; }
+[ -x "$tools/conda/bin/shellcheck" ] || micromamba create --yes --quiet --prefix "$tools/conda" --channel conda-forge \
+    actionlint docker-compose etcd kubernetes-client kubernetes-helm kubernetes-server shellcheck
+
+if [ ! -x "$tools/debian/usr/bin/promtool" ]; then
+    apt-get update -qq
+    apt-get install -qq --no-install-recommends buildah iproute2 mmdebstrap
+    ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || apt-get install -qq --no-install-recommends postgresql
+    # Unpacked, since installing it would start a service.
+    (cd "$tools" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb debian && rm prometheus_*.deb)
+fi
+
+# Ray gets an environment of its own, as it does on a cluster. This also checks that the extras resolve.
+[ -d "$tools/ray" ] || "${PYTHON:-python3}" -m venv "$tools/ray"
+"$tools/ray/bin/python" -m pip install --quiet '.[ray,postgres]'
