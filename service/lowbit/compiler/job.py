@@ -10,6 +10,7 @@ import onnx_ir as ir
 from lowbit.bundle.manifest import SampleSpec, TensorSpec, VariableSpec
 from lowbit.bundle.report import OutputReport
 from lowbit.bundle.variables import Value, as_feed
+from lowbit.compiler.calibration.padding import Padding
 from lowbit.compiler.compression import Stored
 from lowbit.compiler.layers import Layer
 from lowbit.compiler.lowering import lower
@@ -44,13 +45,18 @@ class Job:
     batchable: bool = False
 
     fitting_feeds: list[Tensors] = field(default_factory=list)
+    ranking_feeds: list[Tensors] = field(default_factory=list)
     checking_feeds: list[Tensors] = field(default_factory=list)
+    """Held back: nothing is fitted to them."""
+    padding: Padding = field(default_factory=Padding)
     checking_samples: int = 0
     expected: list[Tensors] = field(default_factory=list)
     """The source model's answers to the checking feeds."""
 
     layers: list[Layer] = field(default_factory=list)
     plan: dict[str, Stored] = field(default_factory=dict)
+    choices: dict[str, list[Stored]] = field(default_factory=dict)
+    """For a budget, the ways to store each layer that it may widen, narrowest first."""
     variable_specs: dict[str, VariableSpec] = field(default_factory=dict)
     activation_scales: dict[str, Fp8Scale] = field(default_factory=dict)
     measured: tuple[OutputReport, ...] = ()
@@ -59,6 +65,13 @@ class Job:
 
     def lowered(self, plan: Mapping[str, Stored]) -> ir.Model:
         return lower(self.model, self.variables, plan, self.options, self.activation_scales)
+
+    def checked_answers(self, plan: Mapping[str, Stored]) -> tuple[Iterator[Tensors], Iterator[Tensors]]:
+        """The source's answers to the checking feeds, and the plan's, without padded positions."""
+        feeds, real = self.checking_feeds, self.padding.real_outputs
+        return map(real, feeds, self.expected), map(
+            real, feeds, self.answers(self.lowered(plan), feeds, plan)
+        )
 
     def answers(
         self, model: ir.Model, feeds: list[Tensors], plan: Mapping[str, Stored] | None = None

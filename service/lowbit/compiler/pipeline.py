@@ -6,7 +6,7 @@ from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.report import Report, read_report
 from lowbit.compiler.job import Job
 from lowbit.compiler.passes import chosen_passes
-from lowbit.compiler.stages import finish, optimise, quantise, read
+from lowbit.compiler.stages import budget, finish, optimise, quantise, read
 from lowbit.errors import InvalidInputError
 
 STAGES = (
@@ -14,6 +14,7 @@ STAGES = (
     ("Running the source model", read.run_source),
     ("Optimising the graph", optimise.optimise),
     ("Compressing weights", quantise.quantise),
+    ("Meeting the error budget", budget.meet_budget),
     ("Measuring the error", finish.verify),
     ("Writing the bundle", finish.write),
 )
@@ -21,6 +22,10 @@ STAGES = (
 
 def run_job(job: Job) -> Report:
     chosen_passes(job.options)
+    if job.options.max_error is not None and job.calibration is None:
+        raise InvalidInputError(
+            "max_error needs calibration data, on which to measure the error; pass --calibration DATA.npz."
+        )
     _check_output(job)
     for title, stage in STAGES:
         job.progress(title, 0.0)

@@ -1,5 +1,7 @@
 """Decides how every weight and variable is stored."""
 
+from collections.abc import Sequence
+
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, as_feed, store_value
 from lowbit.compiler.compression import Stored, compress, reason_to_leave, relative_error
@@ -7,6 +9,7 @@ from lowbit.compiler.graph import nodes
 from lowbit.compiler.job import Job
 from lowbit.compiler.layers import Layer, find_layers
 from lowbit.compiler.options import matches
+from lowbit.compiler.stages.calibrate import calibrate
 from lowbit.errors import InvalidInputError
 from lowbit.kernels.layout import unpack
 
@@ -14,10 +17,8 @@ from lowbit.kernels.layout import unpack
 def quantise(job: Job) -> None:
     job.layers = find_layers(job.model, job.variables)
     _check_keep(job)
-    total_bytes, done_bytes = sum(layer.array.nbytes for layer in job.layers) or 1, 0
+    compressible = []
     for layer in job.layers:
-        job.progress("Compressing weights", done_bytes / total_bytes)
-        done_bytes += layer.array.nbytes
         if layer.name in job.variables:
             job.plan[layer.name] = _store_variable(job, layer)
         elif job.options.precision == "fp32":
@@ -25,7 +26,19 @@ def quantise(job: Job) -> None:
         elif reason := reason_to_leave(layer, job.options):
             job.plan[layer.name] = Stored(reason=reason)
         else:
-            job.plan[layer.name] = compress(layer, job.options, job.options.precision)
+            compressible.append(layer)
+    if job.fitting_feeds:
+        calibrate(job, compressible)
+    else:
+        _round_to_nearest(job, compressible)
+
+
+def _round_to_nearest(job: Job, layers: Sequence[Layer]) -> None:
+    total_bytes, done_bytes = sum(layer.array.nbytes for layer in layers), 0
+    for layer in layers:
+        job.progress("Compressing weights", done_bytes / total_bytes)
+        done_bytes += layer.array.nbytes
+        job.plan[layer.name] = compress(layer, job.options, job.options.precision)
 
 
 def _check_keep(job: Job) -> None:

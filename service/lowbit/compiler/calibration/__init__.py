@@ -1,0 +1,1 @@
+"""What real samples make possible: better rounding, activation scales and an error budget."""

@@ -1,0 +1,59 @@
+"""Compresses the weights with what the calibration samples show."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lowbit.compiler.calibration.activation_scales import choose_activation_scales
+from lowbit.compiler.calibration.compensation import Factor, factorise
+from lowbit.compiler.calibration.fitting import fit, with_output_error
+from lowbit.compiler.calibration.statistics import gather
+from lowbit.compiler.compression import Stored, useful_precisions
+from lowbit.compiler.job import Job
+from lowbit.compiler.layers import Layer
+from lowbit.errors import InferenceError, InvalidInputError
+
+
+def calibrate(job: Job, layers: Sequence[Layer]) -> None:
+    """Plans ``layers``, and for a budget also prepares each of them at every wider precision."""
+    try:
+        if job.options.round_activations:
+            job.activation_scales = choose_activation_scales(job)
+        _fit_layers(job, layers)
+    except InferenceError as error:
+        raise InvalidInputError(f"A calibration sample does not suit the model. {error}") from error
+
+
+def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
+    total_bytes, done_bytes, unseen = sum(layer.array.nbytes for layer in layers), 0, []
+    compensates = job.options.precision in ("int4", "fp8")
+    for statistics, sharing in gather(job, layers, with_hessians=compensates):
+        factors = factorise(statistics)
+        for layer in sharing:
+            job.progress("Compressing weights", done_bytes / total_bytes)
+            done_bytes += layer.array.nbytes
+            choices = [with_output_error(layer, each, statistics) for each in _choices(job, layer, factors)]
+            job.plan[layer.name] = choices[0]
+            if job.options.max_error is not None and choices[0].encoding:
+                job.choices[layer.name] = [*choices, Stored()]
+            if compensates and not factors and any(use.kind != "lookup" for use in layer.uses):
+                unseen.append(layer.name)
+    if unseen:
+        job.notes.append(
+            f"{len(unseen)} of the weights, such as {unseen[0]!r}, were rounded without compensation: their"
+            " inputs are inside an If or Loop, or were all zero or not finite on the calibration samples."
+        )
+
+
+def _choices(job: Job, layer: Layer, factors: Sequence[Factor]) -> list[Stored]:
+    """Narrowest first."""
+    options, kinds = job.options, {use.kind for use in layer.uses}
+    if options.max_error is None and options.precision == "int4" and kinds > {"lookup"}:
+        stored = fit(layer, options, "fp8", factors)
+        return [replace(stored, reason=stored.reason or "it is a table tied to an output layer")]
+    choices = [fit(layer, options, options.precision, factors)]
+    if options.max_error is not None:
+        for precision in useful_precisions(layer, options)[1:-1]:
+            wider = fit(layer, options, precision, factors)
+            if wider.encoding and choices[-1].encoding and wider.data.size > choices[-1].data.size:
+                choices.append(wider)
+    return choices
