@@ -1,0 +1,39 @@
+"""The Python SDK for a lowbit server. The names in ``__all__`` are public, and every other is private."""
+
+from lowbit_client.client import AsyncClient, Client
+from lowbit_client.errors import (
+    AccessError,
+    ConflictError,
+    DeadlineError,
+    InvalidInputError,
+    JobCancelledError,
+    LowbitError,
+    NotFoundError,
+    NotReadyError,
+    OverloadedError,
+    ServerError,
+    TooLargeError,
+    UnreachableError,
+)
+from lowbit_client.jobs import AsyncJob, Job
+from lowbit_client.replies import Tensors
+
+__all__ = [
+    "AccessError",
+    "AsyncClient",
+    "AsyncJob",
+    "Client",
+    "ConflictError",
+    "DeadlineError",
+    "InvalidInputError",
+    "Job",
+    "JobCancelledError",
+    "LowbitError",
+    "NotFoundError",
+    "NotReadyError",
+    "OverloadedError",
+    "ServerError",
+    "Tensors",
+    "TooLargeError",
+    "UnreachableError",
+]

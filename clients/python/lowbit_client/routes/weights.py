@@ -1,0 +1,145 @@
+"""Quantising tensors on the server, and reading and writing a model's variables."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from lowbit_client.convert import as_floats, convert, fp8_format_of
+from lowbit_client.errors import InvalidInputError, NotFoundError
+from lowbit_client.operation import Operation, Steps
+from lowbit_client.replies import Array, ScaleChoice, Tensors, Variable
+from lowbit_client.routes.base import Routes, Version, model_path
+from lowbit_client.session import Call, segment
+
+Value = ArrayLike | Mapping[str, ArrayLike]
+
+_QUANTISED_DATATYPES = {"x": "UINT8", "packed": "UINT16", "scale": "FP16", "bias": "FP16"}
+_QUANTISED_FORMATS = ("int4", "e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
+
+
+class Weights(Routes):
+    @Operation
+    def quantize(
+        self,
+        x: ArrayLike,
+        format: str | None = None,
+        *,
+        log2_scale: int | None = None,
+        nan_on_overflow: bool | None = None,
+        group_size: int | None = None,
+    ) -> Steps[Tensors]:
+        """For an fp8 format, the uint8 codes ``x``. For ``int4``: ``packed``, ``scale`` and ``bias``.
+
+        ``dequantize`` and ``write_variable`` take the result as it is.
+        """
+        options = {"log2_scale": log2_scale, "nan_on_overflow": nan_on_overflow, "group_size": group_size}
+        return self._compute("quantize", {"x": as_floats("x", x)}, options | {"format": format})
+
+    @Operation
+    def dequantize(
+        self,
+        x: Value,
+        format: str | None = None,
+        *,
+        log2_scale: int | None = None,
+        dtype: DTypeLike | None = None,
+    ) -> Steps[Array]:
+        """Decodes fp8 codes, times ``2**log2_scale``, or a dict of ``packed``, ``scale`` and ``bias``.
+
+        A result of ``quantize`` or ``read_variable`` brings its format, and by default its scale is undone.
+        """
+        tensors, known = _split(x)
+        if log2_scale is None and known.get("log2_scale"):
+            log2_scale = -known["log2_scale"]
+        options = {"format": format or known.get("format"), "log2_scale": log2_scale, "dtype": _named(dtype)}
+        return (yield from self._compute("dequantize", _as_quantised(tensors), options))["x"]
+
+    @Operation
+    def select_scale(
+        self, x: ArrayLike, format: str | None = None, *, method: str = "mse"
+    ) -> Steps[ScaleChoice]:
+        """The fp8 ``format`` and ``log2_scale`` that lose least of ``x``, and their ``mse``."""
+        reply = yield from self._compute(
+            "scale", {"x": as_floats("x", x)}, {"format": format, "method": method}
+        )
+        found = reply.parameters
+        return ScaleChoice(format=found["format"], log2_scale=found["log2_scale"], mse=found["mse"])
+
+    @Operation
+    def variables(self, model: str, *, version: Version = None) -> Steps[list[Variable]]:
+        """Each variable's format, shape and placement. All methods on variables need the admin key."""
+        return self._list_variables(model, version)
+
+    @Operation
+    def read_variable(self, model: str, name: str, *, version: Version = None) -> Steps[Tensors]:
+        """The value as it is stored: ``x``, or ``packed``, ``scale`` and ``bias``."""
+        return self._fetch_tensors(Call("GET", _path(model, version, name), {"binary": self._binary}))
+
+    @Operation
+    def write_variable(
+        self, model: str, name: str, value: Value, *, version: Version = None, log2_scale: int | None = None
+    ) -> Steps[Variable]:
+        """Replaces the value, and returns once every worker has it.
+
+        Numbers are rounded to the variable's format. A result of ``quantize`` or ``read_variable``, a uint8
+        array of fp8 codes, and a dict of ``packed``, ``scale`` and ``bias`` are stored as they are.
+        """
+        listed = {entry["name"]: entry for entry in (yield from self._list_variables(model, version))}
+        if name not in listed:
+            raise NotFoundError(
+                f"Model {model!r} has no variable {name!r}; its variables are {list(listed)}."
+            )
+        tensors, options = _split(value)
+        if listed[name]["format"] not in _QUANTISED_FORMATS:
+            datatype = listed[name]["tensors"][0]["datatype"]
+            arrays = {part: convert(name, data, datatype) for part, data in tensors.items()}
+        elif len(tensors) > 1 or all(getattr(data, "dtype", None) == np.uint8 for data in tensors.values()):
+            arrays = _as_quantised(tensors)
+        else:
+            arrays = {part: as_floats(name, data) for part, data in tensors.items()}
+        if log2_scale is not None:
+            options["log2_scale"] = log2_scale
+        call = self._tensor_call("PUT", _path(model, version, name), arrays, options)
+        entry: Variable = yield from self._session.json(call)
+        return entry
+
+    @Operation
+    def reset_variable(self, model: str, name: str, *, version: Version = None) -> Steps[Variable]:
+        """Brings the compiled value back."""
+        return self._session.json(Call("DELETE", _path(model, version, name)))
+
+    def _list_variables(self, model: str, version: Version) -> Steps[list[Variable]]:
+        return list((yield from self._get(f"{model_path(model, version)}/variables"))["variables"])
+
+    def _compute(
+        self, route: str, tensors: Mapping[str, Array], options: Mapping[str, Any]
+    ) -> Steps[Tensors]:
+        return self._fetch_tensors(self._tensor_call("POST", f"/v2/{route}", tensors, options))
+
+
+def _path(model: str, version: Version, name: str) -> str:
+    return f"{model_path(model, version)}/variables/{segment(name, allow_slash=True)}"
+
+
+def _split(value: Value) -> tuple[Mapping[str, ArrayLike], dict[str, Any]]:
+    """A value's tensors, and what it says about its own format."""
+    if isinstance(value, Mapping):
+        return value, dict(value.parameters) if isinstance(value, Tensors) else {}
+    if format := fp8_format_of(value):
+        return {"x": np.asarray(value).view(np.uint8)}, {"format": format}
+    return {"x": value}, {}
+
+
+def _as_quantised(tensors: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    return {
+        name: convert(name, data, _QUANTISED_DATATYPES.get(name, "UINT8")) for name, data in tensors.items()
+    }
+
+
+def _named(dtype: DTypeLike | None) -> str | None:
+    try:
+        return None if dtype is None else np.dtype(dtype).name
+    except TypeError as error:
+        raise InvalidInputError(f"dtype is {dtype!r}; use float16, float32 or float64.") from error
