@@ -4,21 +4,34 @@ project(lowbit_kernels C)
 option(LOWBIT_WERROR "Treat warnings as errors" OFF)
 
 find_package(Threads REQUIRED)
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-add_library(lowbit_kernels MODULE
-  native/binding.c native/dispatch.c native/isa_portable.c native/op_attention.c
-  native/op_gather.c native/op_norm.c native/op_product.c native/op_round.c native/product.c native/register.c native/weights.c)
+# The arithmetic, which knows nothing of ONNX Runtime.
+add_library(lowbit_arithmetic OBJECT native/dispatch.c native/isa_portable.c native/product.c native/weights.c)
+target_include_directories(lowbit_arithmetic PUBLIC native)
+target_link_libraries(lowbit_arithmetic PUBLIC Threads::Threads m)
+# No contraction: a row's bits must not depend on how the compiler treated one copy of a tile.
+target_compile_options(lowbit_arithmetic PUBLIC
+  -O3 -ffp-contract=off -fno-trapping-math -fno-math-errno -fno-strict-aliasing
+  -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${LOWBIT_WERROR}>:-Werror>)
+
+function(add_isa name)
+  target_sources(lowbit_arithmetic PRIVATE native/isa_${name}.c)
+  set_source_files_properties(native/isa_${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  target_sources(lowbit_kernels PRIVATE native/isa_avx2.c)
-  set_source_files_properties(native/isa_avx2.c PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  add_isa(avx2 -mavx2 -mfma -mf16c)
+  add_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_isa(neon -march=armv8.2-a+dotprod)
 endif()
 
-set_target_properties(lowbit_kernels PROPERTIES C_STANDARD 11 C_VISIBILITY_PRESET hidden SUFFIX ".so")
-# No contraction: a row's bits must not depend on how the compiler treated one copy of a tile.
-target_compile_options(lowbit_kernels PRIVATE
-  -O3 -ffp-contract=off -fno-trapping-math -fno-math-errno -fno-strict-aliasing -Wall -Wextra -Wshadow -Wconversion
-  $<$<BOOL:${LOWBIT_WERROR}>:-Werror>)
-target_link_libraries(lowbit_kernels PRIVATE Threads::Threads m)
-
+add_library(lowbit_kernels MODULE
+  native/binding.c native/op_attention.c native/op_gather.c native/op_norm.c native/op_product.c
+  native/op_round.c native/register.c)
+target_link_libraries(lowbit_kernels PRIVATE lowbit_arithmetic)
+set_target_properties(lowbit_kernels PROPERTIES SUFFIX ".so")
 install(TARGETS lowbit_kernels LIBRARY DESTINATION lowbit/kernels)

@@ -11,7 +11,8 @@ from lowbit.kernels.matrix import Encoding, Matrix
 PANEL_COLUMNS = 16
 _LINE_BYTES = 64
 _FLOAT_ONLY_OFFSET = 16
-_SMALLEST_GOOD_E4M3_CODE = 6 << 3  # The integer path keeps under three bits of smaller magnitudes.
+_FIRST_EXACT_E4M3_CODE = 7 << 3  # The integer path rounds smaller magnitudes, by at most half a step.
+_FIRST_LARGE_E4M3_CODE = 10 << 3  # 64 steps
 
 
 def packed_bytes(encoding: Encoding, columns: int, depth: int) -> int:
@@ -75,9 +76,10 @@ def _bytes(array: np.ndarray, leading_shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _needs_floats(panels: np.ndarray, format_name: str) -> np.ndarray:
-    """Whether a panel holds a NaN, or a column whose weights are mostly too small for 13-bit integers."""
+    """Whether a panel holds a NaN, or a column in which 13-bit integers would round more than they keep."""
     nan_codes = np.flatnonzero(~np.isfinite(FP8_FORMATS[format_name].values)).astype(np.uint8)
     has_nan = np.logical_or.reduce([(panels == code).any(axis=(1, 2)) for code in nan_codes])
     magnitudes = panels & 0x7F
-    good = np.count_nonzero(magnitudes >= _SMALLEST_GOOD_E4M3_CODE, axis=2)
-    return np.asarray(has_nan | (2 * good < np.count_nonzero(magnitudes, axis=2)).any(axis=1))
+    rounded = np.count_nonzero((magnitudes > 0) & (magnitudes < _FIRST_EXACT_E4M3_CODE), axis=2)
+    large = np.count_nonzero(magnitudes >= _FIRST_LARGE_E4M3_CODE, axis=2)
+    return np.asarray(has_nan | (rounded > large).any(axis=1))

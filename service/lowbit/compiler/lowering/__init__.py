@@ -35,7 +35,7 @@ def lower(
         round_activations(builder, layers, options, activation_scales)
     for layer in layers:
         if layer.name in plan and plan[layer.name].encoding:
-            lower_layer(builder, layer, plan[layer.name], options.exact or options.round_activations)
+            lower_layer(builder, layer, plan[layer.name], options.exact)
     normal_form.tidy(model)
     for fuse in _FUSIONS:
         fuse(builder)

@@ -4,13 +4,18 @@ before: Transpose(Transpose(x))    Shape(Transpose(x))
 after:  x                          Gather(Shape(x), order)
 """
 
+import onnx_ir as ir
+
 from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand
+from lowbit.kernels.library import DOMAIN
 
 
 def cancel_transposes(builder: Builder) -> None:
     for node in nodes(builder.model):
         if not is_op(node, "Transpose", "Shape") or node.outputs[0].is_graph_output():
             continue
+        if node.op_type == "Transpose":
+            _move_above_rounding(builder, node)
         source = operand(node, 0).producer()
         if not (source and is_op(source, "Transpose") and (order := attribute(source, "perm"))):
             continue
@@ -22,3 +27,16 @@ def cancel_transposes(builder: Builder) -> None:
             )
         elif second := attribute(node, "perm"):
             node.outputs[0].replace_all_uses_with(builder.transpose(operand(node, 0), second))
+
+
+def _move_above_rounding(builder: Builder, transpose: ir.Node) -> None:
+    """RoundFp8 works on each value alone, so it need not keep two transposes apart."""
+    rounding, order = operand(transpose, 0).producer(), attribute(transpose, "perm")
+    if not (order and rounding and (rounding.domain, rounding.op_type) == (DOMAIN, "RoundFp8")):
+        return
+    if is_op(operand(rounding, 0).producer(), "Transpose"):
+        moved = builder.before(transpose).transpose(operand(rounding, 0), order)
+        attributes = {name: each.value for name, each in rounding.attributes.items()}
+        transpose.outputs[0].replace_all_uses_with(
+            builder.add("RoundFp8", moved, domain=DOMAIN, **attributes)
+        )

@@ -45,7 +45,8 @@ ort_status *lb_sizes_attribute(const ort_node *node, const char *name, size_t co
     return NULL;
 }
 
-ort_status *lb_choice_attribute(const ort_node *node, const char *name, const char *const *choices, int *out) {
+ort_status *lb_choice_attribute(const ort_node *node, const char *name, const char *const *choices,
+                                int *out) {
     char text[32];
     size_t size = 0;
     *out = 0;

@@ -8,15 +8,35 @@ extern const lb_isa lb_isa_portable;
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-extern const lb_isa lb_isa_avx2;
+extern const lb_isa lb_isa_avx2, lb_isa_avx512;
 
 static size_t probe(const lb_isa **found) {
     size_t count = 0;
     unsigned a, b, c = 0, d;
     __get_cpuid(1, &a, &b, &c, &d);
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+        __builtin_cpu_supports("avx512vnni"))
+        found[count++] = &lb_isa_avx512;
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (c & bit_F16C))
         found[count++] = &lb_isa_avx2;
     return count;
+}
+#elif defined(__aarch64__)
+extern const lb_isa lb_isa_neon;
+
+#if defined(__linux__)
+#include <sys/auxv.h>
+static bool has_dot_product(void) { return getauxval(AT_HWCAP) & HWCAP_ASIMDDP; }
+#elif defined(__APPLE__)
+static bool has_dot_product(void) { return true; }
+#else
+static bool has_dot_product(void) { return false; }
+#endif
+
+static size_t probe(const lb_isa **found) {
+    found[0] = &lb_isa_neon;
+    return has_dot_product();
 }
 #else
 static size_t probe(const lb_isa **found) { return (void)found, 0; }

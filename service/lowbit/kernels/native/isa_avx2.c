@@ -7,11 +7,16 @@
 #define ISA_NAME "avx2"
 #define TILE_ROWS 6
 
-typedef struct { __m256 lo, hi; } floats;
-typedef struct { __m256i lo, hi; } line;
+typedef struct {
+    __m256 lo, hi;
+} floats;
+typedef struct {
+    __m256i lo, hi;
+} line;
 typedef line dot2, dot4;
 
-#define BOTH(operation, a, b) {operation(a.lo, b.lo), operation(a.hi, b.hi)}
+#define BOTH(operation, a, b) \
+    { operation(a.lo, b.lo), operation(a.hi, b.hi) }
 
 INLINE floats splat(float x) { return (floats){_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INLINE floats load(const float *p) { return (floats){_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
@@ -69,7 +74,8 @@ INLINE __m256i to_int16(floats whole) {
 INLINE void store_int16(uint8_t *p, floats whole) { _mm256_storeu_si256((__m256i *)p, to_int16(whole)); }
 INLINE void store_int8(uint8_t *p, floats whole) {
     const __m256i x = to_int16(whole);
-    _mm_storeu_si128((__m128i *)p, _mm_packs_epi16(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
+    _mm_storeu_si128((__m128i *)p,
+                     _mm_packs_epi16(_mm256_castsi256_si128(x), _mm256_extracti128_si256(x, 1)));
 }
 
 INLINE line load_line(const uint8_t *p) {
@@ -78,7 +84,9 @@ INLINE line load_line(const uint8_t *p) {
 INLINE void store_line(uint8_t *p, line x) {
     _mm256_storeu_si256((__m256i *)p, x.lo), _mm256_storeu_si256((__m256i *)p + 1, x.hi);
 }
-INLINE line shift_down(line x, int bits) { return (line){_mm256_srli_epi32(x.lo, bits), _mm256_srli_epi32(x.hi, bits)}; }
+INLINE line shift_down(line x, int bits) {
+    return (line){_mm256_srli_epi32(x.lo, bits), _mm256_srli_epi32(x.hi, bits)};
+}
 INLINE line low_nibbles(line x) { return (line)BOTH(_mm256_and_si256, x, splat_int32(0x0f0f0f0f)); }
 INLINE line high_nibbles(line x) { return low_nibbles(shift_down(x, 4)); }
 INLINE floats nibbles_as_floats(line x, int shift) {
@@ -94,8 +102,10 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
     const __m256i mantissas = TABLE(16, 18, 20, 22, 24, 26, 28, 30, 16, 18, 20, 22, 24, 26, 28, 30);
     const __m256i bytes = _mm256_loadu_si256((const __m256i *)p), nibble = _mm256_set1_epi8(15);
     const __m256i exponent = _mm256_and_si256(_mm256_srli_epi16(bytes, 3), nibble);
-    const __m256i low = _mm256_shuffle_epi8(power_low, exponent), high = _mm256_shuffle_epi8(power_high, exponent);
-    const __m256i mantissa = _mm256_sign_epi8(_mm256_shuffle_epi8(mantissas, _mm256_and_si256(bytes, nibble)), bytes);
+    const __m256i low = _mm256_shuffle_epi8(power_low, exponent),
+                  high = _mm256_shuffle_epi8(power_high, exponent);
+    const __m256i mantissa =
+        _mm256_sign_epi8(_mm256_shuffle_epi8(mantissas, _mm256_and_si256(bytes, nibble)), bytes);
     const __m256i zero = _mm256_setzero_si256();
     return (line){_mm256_mulhrs_epi16(_mm256_unpacklo_epi8(zero, mantissa), _mm256_unpacklo_epi8(low, high)),
                   _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, mantissa), _mm256_unpackhi_epi8(low, high))};
@@ -103,18 +113,18 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
 
 /* One step of a dot product. As assembly, each sum stays in its register: given intrinsics, GCC reorders the
  * additions and spills them. */
-#define DOT_STEP(multiply, add, sum, w, x)                                                     \
-    __m256i product, activations = _mm256_set1_epi32(x);                                       \
-    __asm__ volatile(multiply " %3, %4, %2\n" add " %2, %0, %0\n"                              \
-                     multiply " %3, %5, %3\n" add " %3, %1, %1"                                \
-                     : "+x"(sum.lo), "+x"(sum.hi), "=&x"(product), "+&x"(activations)          \
-                     : "x"(w.lo), "x"(w.hi));                                                  \
+#define DOT_STEP(multiply, add, sum, w, x)                                                                   \
+    __m256i product, activations = _mm256_set1_epi32(x);                                                     \
+    __asm__ volatile(multiply " %3, %4, %2\n" add " %2, %0, %0\n" multiply " %3, %5, %3\n" add " %3, %1, %1" \
+                     : "+x"(sum.lo), "+x"(sum.hi), "=&x"(product), "+&x"(activations)                        \
+                     : "x"(w.lo), "x"(w.hi));                                                                \
     return sum
 
 INLINE dot2 dot2_begin(void) { return splat_int32(0); }
 INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) { DOT_STEP("vpmaddwd", "vpaddd", sum, w, x); }
 INLINE floats dot2_end(dot2 sum) {
-    return to_floats((line){_mm256_permute2x128_si256(sum.lo, sum.hi, 0x20), _mm256_permute2x128_si256(sum.lo, sum.hi, 0x31)});
+    return to_floats((line){_mm256_permute2x128_si256(sum.lo, sum.hi, 0x20),
+                            _mm256_permute2x128_si256(sum.lo, sum.hi, 0x31)});
 }
 
 /* A column has two int16 sums, of 32 products each. Seeded with -8 times their activations they end within
@@ -126,6 +136,8 @@ INLINE int32_t dot4_seed(floats sums) {
 }
 INLINE dot4 dot4_begin(int32_t seed) { return splat_int32(seed); }
 INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) { DOT_STEP("vpmaddubsw", "vpaddw", sum, w, x); }
-INLINE floats dot4_end(dot4 sum) { return to_floats((line)BOTH(_mm256_madd_epi16, sum, splat_int32(0x00010001))); }
+INLINE floats dot4_end(dot4 sum) {
+    return to_floats((line)BOTH(_mm256_madd_epi16, sum, splat_int32(0x00010001)));
+}
 
 #include "template.h"

@@ -5,22 +5,28 @@
 #define ISA_NAME "portable"
 #define TILE_ROWS 2
 
-typedef struct { float lane[LB_PANEL]; } floats;
+typedef struct {
+    float lane[LB_PANEL];
+} floats;
 typedef union {
     uint8_t bytes[LB_PANEL][4];
     int16_t pairs[LB_PANEL][2];
 } line;
-typedef struct { int32_t lane[LB_PANEL]; } dot2;
+typedef struct {
+    int32_t lane[LB_PANEL];
+} dot2;
 typedef dot2 dot4;
 
 #define EACH_LANE for (int i = 0; i < LB_PANEL; i++)
-#define RETURN_LANES(type, expression) \
-    type result;                       \
+#define RETURN_LANES(type, expression)       \
+    type result;                             \
     EACH_LANE result.lane[i] = (expression); \
     return result
 
 /* A NaN in an integer lane is harmless, since its row is computed again in floats, but must be defined. */
-INLINE int32_t to_integer(float whole) { return (int32_t)(lb_bits_from_float(whole + 0x1.8p23f) - 0x4b400000u); }
+INLINE int32_t to_integer(float whole) {
+    return (int32_t)(lb_bits_from_float(whole + 0x1.8p23f) - 0x4b400000u);
+}
 
 INLINE floats splat(float x) { RETURN_LANES(floats, x); }
 INLINE floats load(const float *p) { RETURN_LANES(floats, p[i]); }
@@ -32,8 +38,12 @@ INLINE floats mul(floats a, floats b) { RETURN_LANES(floats, a.lane[i] * b.lane[
 INLINE floats divide(floats a, floats b) { RETURN_LANES(floats, a.lane[i] / b.lane[i]); }
 INLINE floats fmadd(floats a, floats b, floats c) { RETURN_LANES(floats, a.lane[i] * b.lane[i] + c.lane[i]); }
 /* Both give NaN when `b` is NaN. */
-INLINE floats lesser(floats a, floats b) { RETURN_LANES(floats, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]); }
-INLINE floats greater(floats a, floats b) { RETURN_LANES(floats, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]); }
+INLINE floats lesser(floats a, floats b) {
+    RETURN_LANES(floats, a.lane[i] < b.lane[i] ? a.lane[i] : b.lane[i]);
+}
+INLINE floats greater(floats a, floats b) {
+    RETURN_LANES(floats, a.lane[i] > b.lane[i] ? a.lane[i] : b.lane[i]);
+}
 INLINE floats absolute(floats x) { RETURN_LANES(floats, __builtin_fabsf(x.lane[i])); }
 /* To the nearest whole number, ties to even, for magnitudes below 2^22. */
 INLINE floats nearest(floats x) { RETURN_LANES(floats, (x.lane[i] + 0x1.8p23f) - 0x1.8p23f); }
@@ -55,7 +65,9 @@ INLINE float lane_total(floats x) {
 }
 
 INLINE void store_int8(uint8_t *p, floats whole) { EACH_LANE p[i] = (uint8_t)to_integer(whole.lane[i]); }
-INLINE void store_int16(uint8_t *p, floats whole) { EACH_LANE((int16_t *)p)[i] = (int16_t)to_integer(whole.lane[i]); }
+INLINE void store_int16(uint8_t *p, floats whole) {
+    EACH_LANE((int16_t *)p)[i] = (int16_t)to_integer(whole.lane[i]);
+}
 
 INLINE line load_line(const uint8_t *p) {
     line x;
@@ -75,7 +87,9 @@ INLINE line high_nibbles(line x) {
 }
 
 /* The nibble at bit `shift` of each column's four bytes. */
-INLINE floats nibbles_as_floats(line x, int shift) { RETURN_LANES(floats, (float)(load_int32(x.bytes[i]) >> shift & 15)); }
+INLINE floats nibbles_as_floats(line x, int shift) {
+    RETURN_LANES(floats, (float)(load_int32(x.bytes[i]) >> shift & 15));
+}
 
 /* 32 finite e4m3 bytes as (8 + mantissa) * 2^(exponent - 7), rounded half up; 0 for exponent 0. Only
  * dot2_add reads the result, so an instruction set may order the columns as it likes. */

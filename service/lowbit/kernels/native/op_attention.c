@@ -18,7 +18,8 @@ typedef struct {
 
 static const float *head_of(const lb_tensor *tensor, size_t heads_axis, size_t batch, size_t head) {
     if (!tensor->size) return NULL;
-    return (const float *)tensor->data + batch * lb_broadcast_stride(tensor, BATCH) + head * lb_broadcast_stride(tensor, heads_axis);
+    return (const float *)tensor->data + batch * lb_broadcast_stride(tensor, BATCH) +
+           head * lb_broadcast_stride(tensor, heads_axis);
 }
 
 static void attend_head(void *argument, size_t task) {
@@ -49,7 +50,8 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
         return lb_refuse("attention takes tensors of 4 dimensions");
     lb_extend_rank(mask, 4);
     bool agree = query->dims[SIZE] == key->dims[SIZE] && key->dims[LENGTH] == value->dims[LENGTH] &&
-                 (mask->dims[3] == 1 || mask->dims[3] == key->dims[LENGTH]) && lb_broadcast(&y->dims[LENGTH], mask->dims[2]);
+                 (mask->dims[3] == 1 || mask->dims[3] == key->dims[LENGTH]) &&
+                 lb_broadcast(&y->dims[LENGTH], mask->dims[2]);
     for (size_t i = KEY; i <= MASK; i++)
         agree = agree && lb_broadcast(&y->dims[BATCH], self.inputs[i].dims[BATCH]) &&
                 lb_broadcast(&y->dims[HEADS], self.inputs[i].dims[i == MASK ? 1 : HEADS]);
@@ -75,4 +77,5 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
 }
 
 const lb_operator lb_attention = {
-    "Attention", 3, 4, {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT}, sizeof(lb_head), create, compute};
+    "Attention",     3,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT},
+    sizeof(lb_head), create, compute};

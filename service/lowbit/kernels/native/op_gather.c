@@ -39,14 +39,17 @@ static ort_status *compute_gather(const void *self, ort_context *context, const 
     const int64_t *indices = inputs[1].data;
     for (size_t i = 0; i < inputs[1].size; i++)
         if (indices[i] < -rows || indices[i] >= rows)
-            return lb_refuse("index %lld is out of range for a table of %lld rows", (long long)indices[i], rows);
+            return lb_refuse("index %lld is out of range for a table of %lld rows", (long long)indices[i],
+                             rows);
     return look_up(self, context, &inputs[0], indices, inputs[1]);
 }
 
 static ort_status *compute_decode(const void *self, ort_context *context, const lb_tensor *inputs) {
     const size_t rows = ((const lb_weights *)self)->columns;
-    return look_up(self, context, &inputs[0], NULL, (lb_tensor){.rank = 1, .size = rows, .dims = {(int64_t)rows}});
+    return look_up(self, context, &inputs[0], NULL,
+                   (lb_tensor){.rank = 1, .size = rows, .dims = {(int64_t)rows}});
 }
 
-const lb_operator lb_gather = {"Gather", 2, 2, {LB_ORT_UINT8, LB_ORT_INT64}, sizeof(lb_weights), create, compute_gather};
+const lb_operator lb_gather = {"Gather",      2, 2, {LB_ORT_UINT8, LB_ORT_INT64}, sizeof(lb_weights), create,
+                               compute_gather};
 const lb_operator lb_decode = {"Decode", 1, 1, {LB_ORT_UINT8}, sizeof(lb_weights), create, compute_decode};

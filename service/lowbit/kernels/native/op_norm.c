@@ -45,9 +45,11 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
     lb_extend_rank(&self.x, rank);
     lb_extend_rank(&self.residual, rank);
     self.y = self.x;
-    bool agree = rank && size && (size_t)self.x.dims[rank - 1] == size && (!inputs[BIAS].present || inputs[BIAS].size == size) &&
+    bool agree = rank && size && (size_t)self.x.dims[rank - 1] == size &&
+                 (!inputs[BIAS].present || inputs[BIAS].size == size) &&
                  (!self.residual.present || (size_t)self.residual.dims[rank - 1] == size);
-    for (size_t axis = 0; axis < rank; axis++) agree = agree && lb_broadcast(&self.y.dims[axis], self.residual.dims[axis]);
+    for (size_t axis = 0; axis < rank; axis++)
+        agree = agree && lb_broadcast(&self.y.dims[axis], self.residual.dims[axis]);
     if (!agree) return lb_refuse("the shapes of layer normalisation's inputs do not agree");
     LB_TRY(lb_allocate_output(context, &self.y));
     self.first.scale = inputs[SCALE].data;
@@ -60,4 +62,5 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
 }
 
 const lb_operator lb_layer_norm = {
-    "LayerNorm", 2, 4, {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT}, sizeof(lb_norm), create, compute};
+    "LayerNorm",     2,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT},
+    sizeof(lb_norm), create, compute};

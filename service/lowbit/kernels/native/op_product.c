@@ -83,6 +83,7 @@ static ort_status *compute_conv(const void *shared, ort_context *context, const 
     return multiply(self.product, context, inputs, y);
 }
 
-#define INPUTS 2, 4, {LB_ORT_FLOAT, LB_ORT_UINT8, LB_ORT_FLOAT, LB_ORT_FLOAT}
+#define INPUTS \
+    2, 4, { LB_ORT_FLOAT, LB_ORT_UINT8, LB_ORT_FLOAT, LB_ORT_FLOAT }
 const lb_operator lb_matmul = {"MatMul", INPUTS, sizeof(kernel), create_matmul, compute_matmul};
 const lb_operator lb_conv = {"Conv", INPUTS, sizeof(kernel), create_conv, compute_conv};

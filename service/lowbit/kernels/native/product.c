@@ -51,12 +51,14 @@ static ptrdiff_t source_row(const plan *s, size_t tap, size_t row) {
 static void round_rows(void *argument, size_t task) {
     const plan *s = argument;
     const lb_product *p = s->product;
-    for (size_t row = task * s->rounding_rows; row < lb_min((task + 1) * s->rounding_rows, p->input_rows); row++)
+    for (size_t row = task * s->rounding_rows; row < lb_min((task + 1) * s->rounding_rows, p->input_rows);
+         row++)
         s->needs_floats[row] = !s->isa->round_row(&p->weights, s->kind, p->input + row * p->input_width,
                                                   p->input_width, s->rounded + row * s->row_bytes);
 }
 
-static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel, const float *sums) {
+static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel,
+                         const float *sums) {
     const lb_product *p = s->product;
     const lb_weights *w = &p->weights;
     const lb_panel_header *header = (const lb_panel_header *)lb_panel(w, panel);
@@ -74,13 +76,15 @@ static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, 
     /* An e4m3 value as an int16 is 2048 times its value as a half. */
     float unit = lb_half_unit(w->format) * (kind == LB_INT16_ROWS ? 0x1p-11f : 1.0f);
     for (size_t lane = 0; lane < LB_PANEL; lane++)
-        finish.factors[lane] = w->format == LB_INT4 ? 1.0f : unit * lb_power_of_two(-header->log2_scale[lane]);
+        finish.factors[lane] =
+            w->format == LB_INT4 ? 1.0f : unit * lb_power_of_two(-header->log2_scale[lane]);
     if (p->bias) memcpy(finish.bias, p->bias + first, finish.columns * sizeof(float));
     s->isa->finish(&finish);
 }
 
 /* Takes the panels together through the depth, so that each stretch of the rows is fetched once. */
-static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *rows, size_t first, size_t count) {
+static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *rows, size_t first,
+                            size_t count) {
     const lb_product *p = s->product;
     const lb_weights *w = &p->weights;
     const uint8_t *base = kind == LB_FLOAT_ROWS ? (const uint8_t *)p->input : s->rounded;
@@ -104,7 +108,7 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
             chunk.weight_bytes = end - start;
             for (size_t i = 0; i < count; i++) {
                 chunk.weights = lb_panel(w, first + i) + start;
-                chunk.next_weights = i + 1 < count           ? chunk.weights + w->panel_bytes
+                chunk.next_weights = i + 1 < count          ? chunk.weights + w->panel_bytes
                                      : end < w->panel_bytes ? lb_panel(w, first) + end
                                                             : lb_panel(w, first + count);
                 chunk.sums = sums + i * panel_sums;

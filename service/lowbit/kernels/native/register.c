@@ -38,7 +38,7 @@ static ort_status *create(const ort_op *op, const void *api, const ort_node *nod
     if (!lb_active_isa()) return lb_refuse("LOWBIT_ISA names a path that this CPU cannot run");
     instance *self = calloc(1, sizeof *self + operator_of(op)->kernel_bytes);
     if (!self) return lb_out_of_memory();
-    self->operator = operator_of(op);
+    self->operator= operator_of(op);
     ort_status *status = self->operator->create(node, self->kernel);
     if (status)
         free(self);
@@ -64,7 +64,7 @@ static ort_status *make_domain(const ort_slot *api, ort_domain **out) {
     ort_domain *domain;
     LB_TRY(lb_ort.CreateCustomOpDomain("ai.lowbit", &domain));
     for (size_t index = 0; index < OPERATOR_COUNT; index++) {
-        adapters[index].operator = operators[index];
+        adapters[index].operator= operators[index];
         adapters[index].base = (ort_op){
             .version = LB_ORT_API_VERSION,
             .GetName = name,

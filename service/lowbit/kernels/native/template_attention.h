@@ -11,7 +11,8 @@ static void pack_keys(const lb_head *h, float *restrict panels) {
         const float *restrict key = h->key + first * stride;
         if (count < LB_PANEL) memset(panels, 0, size * LB_PANEL * sizeof(float));
         for (size_t lane = 0; lane < count; lane++)
-            _Pragma("GCC unroll 8") for (size_t k = 0; k < size; k++) panels[k * LB_PANEL + lane] = key[lane * stride + k];
+            _Pragma("GCC unroll 8") for (size_t k = 0; k < size; k++) panels[k * LB_PANEL + lane] =
+                key[lane * stride + k];
     }
 }
 
@@ -21,14 +22,20 @@ static void pack_values(const lb_head *h, float *panels) {
             store(panels, load_some(h->value + k * h->value_stride + first, h->value_size - first, 0.0f));
 }
 
-static void multiply_floats(const uint8_t *const *rows, size_t count, const float *panel, size_t depth, float *sums) {
+static void multiply_floats(const uint8_t *const *rows, size_t count, const float *panel, size_t depth,
+                            float *sums) {
     memset(sums, 0, count * LB_PANEL * sizeof(float));
-    const lb_chunk chunk = {.next_weights = (const uint8_t *)panel, .depth = depth, .rows = rows, .row_count = count, .sums = sums};
+    const lb_chunk chunk = {.next_weights = (const uint8_t *)panel,
+                            .depth = depth,
+                            .rows = rows,
+                            .row_count = count,
+                            .sums = sums};
     tiles_of_floats(&chunk, (tile){.weights = (const uint8_t *)panel});
 }
 
 /* Writes one query's weights, which are not yet divided by their total, and returns that total. */
-INLINE float exponentiate(const lb_head *h, size_t query, const float *scores, size_t panel_stride, float *weights) {
+INLINE float exponentiate(const lb_head *h, size_t query, const float *scores, size_t panel_stride,
+                          float *weights) {
     const float *mask = h->mask ? h->mask + query * h->mask_strides[0] : NULL;
     const size_t keys = h->keys;
     floats peaks = splat(-INFINITY), totals = splat(0.0f);
@@ -51,10 +58,12 @@ INLINE float exponentiate(const lb_head *h, size_t query, const float *scores, s
 static bool attend(const lb_head *h) {
     const size_t keys = lb_ceil_div(h->keys, LB_PANEL) * LB_PANEL;
     const size_t value_size = lb_ceil_div(h->value_size, LB_PANEL) * LB_PANEL;
-    float *const memory = malloc((keys * (h->key_size + value_size + 2 * ATTENTION_ROWS) + LB_PANEL) * sizeof(float));
+    float *const memory =
+        malloc((keys * (h->key_size + value_size + 2 * ATTENTION_ROWS) + LB_PANEL) * sizeof(float));
     if (!memory) return false;
     float *const key_panels = memory + -(uintptr_t)memory % LB_LINE_BYTES / sizeof(float);
-    float *const value_panels = key_panels + keys * h->key_size, *const scores = value_panels + keys * value_size;
+    float *const value_panels = key_panels + keys * h->key_size, *const scores =
+                                                                     value_panels + keys * value_size;
     float *const weights = scores + keys * ATTENTION_ROWS;
     pack_keys(h, key_panels);
     pack_values(h, value_panels);
@@ -63,11 +72,13 @@ static bool attend(const lb_head *h) {
     _Alignas(64) float sums[ATTENTION_ROWS * LB_PANEL], factors[ATTENTION_ROWS];
     for (size_t first = 0; first < h->queries; first += ATTENTION_ROWS) {
         const size_t count = lb_min(ATTENTION_ROWS, h->queries - first);
-        for (size_t r = 0; r < count; r++) rows[r] = (const uint8_t *)(h->query + (first + r) * h->query_stride);
+        for (size_t r = 0; r < count; r++)
+            rows[r] = (const uint8_t *)(h->query + (first + r) * h->query_stride);
         for (size_t k = 0; k < keys; k += LB_PANEL)
             multiply_floats(rows, count, key_panels + k * h->key_size, h->key_size, scores + k * count);
         for (size_t r = 0; r < count; r++) {
-            float total = exponentiate(h, first + r, scores + r * LB_PANEL, count * LB_PANEL, weights + r * keys);
+            float total =
+                exponentiate(h, first + r, scores + r * LB_PANEL, count * LB_PANEL, weights + r * keys);
             if (!keys || (h->nan_to_zero && isnan(total))) {
                 memset(weights + r * keys, 0, keys * sizeof(float));
                 total = 1.0f;

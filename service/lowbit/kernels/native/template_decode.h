@@ -7,7 +7,8 @@ static void floats_from_fp16(const lb_chunk *chunk, float *out) {
         store(out + i, load_halves(halves + i));
 }
 
-INLINE void halves_from(lb_format format, const uint8_t *restrict bytes, size_t count, uint16_t *restrict out) {
+INLINE void halves_from(lb_format format, const uint8_t *restrict bytes, size_t count,
+                        uint16_t *restrict out) {
     for (size_t i = 0; i < count; i += 2 * LB_PANEL)
         for (size_t lane = 0; lane < LB_PANEL; lane++) {
             out[i + lane] = lb_half_from_fp8(format, bytes[i + 2 * lane]);
@@ -16,8 +17,8 @@ INLINE void halves_from(lb_format format, const uint8_t *restrict bytes, size_t 
 }
 
 static void halves_from_fp8(const lb_chunk *chunk, lb_format format, uint16_t *out) {
-    UNROLLED for (lb_format each = LB_E4M3FNUZ; each <= LB_E5M2; each++)
-        if (format == each) halves_from(each, chunk->weights, chunk->weight_bytes, out);
+    UNROLLED for (lb_format each = LB_E4M3FNUZ; each <= LB_E5M2; each++) if (format == each)
+        halves_from(each, chunk->weights, chunk->weight_bytes, out);
 }
 
 static void int16_from_fp8(const lb_chunk *chunk, uint8_t *out) {

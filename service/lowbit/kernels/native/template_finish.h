@@ -23,7 +23,8 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
 
 /* 2^x to a relative 2e-7; zero below -126.5 and infinite from 127.5. */
 INLINE floats power_of_two(floats x) {
-    static const float minimax[] = {1.0f, 0.69314698f, 0.24022242f, 0.055507338f, 0.0096715167f, 0.0013264739f};
+    static const float minimax[] = {1.0f,         0.69314698f,   0.24022242f,
+                                    0.055507338f, 0.0096715167f, 0.0013264739f};
     x = lesser(splat(128.0f), greater(splat(-127.0f), x));
     const floats whole = nearest(x);
     return times_power_of_two(polynomial(sub(x, whole), minimax, 6), whole);
@@ -33,10 +34,11 @@ INLINE floats power_of_two(floats x) {
  * a minimax fit on [-6, 6] that gives the normal distribution function to within 1e-7. */
 INLINE floats gelu(floats x, bool tanh_form) {
     static const float for_tanh[] = {-2.3022082f, -0.10294324f};
-    static const float for_erf[] = {-2.30220699f,     -0.104842864f,  1.01398138e-4f, 1.56818802e-4f,
+    static const float for_erf[] = {-2.30220699f,    -0.104842864f,  1.01398138e-4f, 1.56818802e-4f,
                                     -1.09761486e-5f, 3.47222425e-7f, -4.16041113e-9f};
     const floats square = mul(x, x);
-    const floats slope = tanh_form ? polynomial(square, for_tanh, 2) : polynomial(lesser(square, splat(36.0f)), for_erf, 7);
+    const floats slope =
+        tanh_form ? polynomial(square, for_tanh, 2) : polynomial(lesser(square, splat(36.0f)), for_erf, 7);
     return divide(x, add(splat(1.0f), power_of_two(mul(x, slope))));
 }
 
@@ -60,6 +62,6 @@ static void finish(const lb_finish *f) {
         finish_rows(f, f->activation, f->columns);
         return;
     }
-    UNROLLED for (lb_activation each = LB_IDENTITY; each <= LB_GELU_TANH; each++)
-        if (f->activation == each) finish_rows(f, each, LB_PANEL);
+    UNROLLED for (lb_activation each = LB_IDENTITY; each <= LB_GELU_TANH; each++) if (f->activation == each)
+        finish_rows(f, each, LB_PANEL);
 }

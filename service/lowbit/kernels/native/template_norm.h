@@ -3,7 +3,8 @@
 
 static void normalise(const lb_norm *n) {
     const size_t size = n->size;
-    const float *const x = n->x, *const residual = n->residual, *const scale = n->scale, *const bias = n->bias;
+    const float *const x = n->x, *const residual = n->residual, *const scale = n->scale,
+                       *const bias = n->bias;
     float *const y = n->output;
     floats totals = splat(0.0f), squares = totals;
     for (size_t k = 0; k < size; k += LB_PANEL) {

@@ -15,7 +15,6 @@ typedef struct {
 
 /* `count` is a multiple of 16. */
 INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t *out, row_statistics *row) {
-    const float levels = kind == LB_INT8_ROWS ? 127.0f : 2047.0f;
     floats peaks = splat(0.0f), magnitudes = peaks, sums = peaks;
     for (size_t k = 0; k < count; k += LB_PANEL) {
         floats magnitude = absolute(load(x + k));
@@ -26,7 +25,12 @@ INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t 
     row->ordinary_sum += lane_total(magnitudes) - peak;
     row->largest = peak > row->largest ? peak : row->largest;
 
-    const floats inverse_step = splat(levels / (peak > 0x1p-100f ? peak : 0x1p-100f));
+    /* For int16 the step is a power of two, which keeps activations that are already fp8 exact. */
+    const float reach = peak > 0x1p-100f ? peak : 0x1p-100f;
+    const float step = kind == LB_INT8_ROWS
+                           ? reach * (1.0f / 127)
+                           : lb_float_from_bits(lb_bits_from_float(reach) & 0x7f800000) * 0x1p-10f;
+    const floats inverse_step = splat(1.0f / step);
     for (size_t k = 0; k < count; k += LB_PANEL) {
         floats rounded = nearest(mul(load(x + k), inverse_step));
         sums = add(sums, rounded);
@@ -36,7 +40,7 @@ INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t 
             store_int16(out + 2 * k, rounded);
     }
     lb_block_tail *tail = (lb_block_tail *)(out + (kind == LB_INT8_ROWS ? count : 2 * count));
-    tail->step = peak > 0x1p-100f ? peak / levels : 0.0f;
+    tail->step = peak > 0x1p-100f ? step : 0.0f;
     if (kind == LB_INT8_ROWS) {
         tail->sum = lane_total(sums) * tail->step;
         tail->seed = dot4_seed(sums);

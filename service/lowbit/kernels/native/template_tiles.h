@@ -22,8 +22,10 @@ INLINE void prefetch(uintptr_t *ahead, size_t step_bytes) {
     *ahead += step_bytes;
 }
 
-INLINE void float_step(int rows, bool stored, const uint8_t *weights, const float *const *x, size_t k, floats *sums) {
-    floats w = stored ? load_halves((const uint16_t *)weights + k * LB_PANEL) : load((const float *)weights + k * LB_PANEL);
+INLINE void float_step(int rows, bool stored, const uint8_t *weights, const float *const *x, size_t k,
+                       floats *sums) {
+    floats w = stored ? load_halves((const uint16_t *)weights + k * LB_PANEL)
+                      : load((const float *)weights + k * LB_PANEL);
     UNROLLED for (int r = 0; r < rows; r++) sums[r] = fmadd(splat(x[r][k]), w, sums[r]);
 }
 
@@ -66,7 +68,8 @@ INLINE void int16_tile(int rows, bool stored, tile *t) {
     const size_t tail_at = lb_ceil_div(t->depth, 16) * 32;
     UNROLLED for (int r = 0; r < rows; r++) {
         float *out = t->sums + r * LB_PANEL;
-        store(out, fmadd(dot2_end(sums[r]), splat(((const lb_block_tail *)(x[r] + tail_at))->step), load(out)));
+        store(out,
+              fmadd(dot2_end(sums[r]), splat(((const lb_block_tail *)(x[r] + tail_at))->step), load(out)));
     }
 }
 
@@ -80,7 +83,8 @@ INLINE void int8_tile(int rows, bool stored, tile *t) {
     for (size_t k = 0, at = t->row_offset_bytes; k < t->depth; at += sizeof(lb_block_tail)) {
         const size_t tail_at = at + block;
         dot4 sums[TILE_ROWS];
-        UNROLLED for (int r = 0; r < rows; r++) sums[r] = dot4_begin(((const lb_block_tail *)(x[r] + tail_at))->seed);
+        UNROLLED for (int r = 0; r < rows; r++) sums[r] =
+            dot4_begin(((const lb_block_tail *)(x[r] + tail_at))->seed);
         do {
             prefetch(&ahead, t->ahead_step_bytes);
             line w = stored ? low_nibbles(load_line(weights)) : load_line(weights);
@@ -128,15 +132,17 @@ INLINE void all_tiles(tile_kind kind, bool stored, const lb_chunk *chunk, tile t
     for (size_t index = 0; index < tiles; index++) {
         const size_t rows = least + (index < larger);
         /* Unrolled, this gives each row count its own copy of the tile, with the sums in registers. */
-        UNROLLED for (int count = 1; count <= TILE_ROWS; count++)
-            if (rows == (size_t)count) one_tile(kind, count, stored, &t);
+        UNROLLED for (int count = 1; count <= TILE_ROWS; count++) if (rows == (size_t)count)
+            one_tile(kind, count, stored, &t);
         t.rows += rows;
         t.sums += rows * LB_PANEL;
     }
 }
 
-#define TILES(name, kind, stored) \
-    __attribute__((noinline)) static void name(const lb_chunk *chunk, tile t) { all_tiles(kind, stored, chunk, t); }
+#define TILES(name, kind, stored)                                               \
+    __attribute__((noinline)) static void name(const lb_chunk *chunk, tile t) { \
+        all_tiles(kind, stored, chunk, t);                                      \
+    }
 TILES(tiles_of_halves, FLOAT_TILE, true)
 TILES(tiles_of_floats, FLOAT_TILE, false)
 TILES(tiles_of_e4m3, INT16_TILE, true)

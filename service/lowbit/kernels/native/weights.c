@@ -36,5 +36,7 @@ void lb_decode_column(const lb_weights *w, size_t column, float *out) {
             out[k] = lb_float_from_half(((const uint16_t *)body)[k * LB_PANEL + lane]) * unit;
     else
         for (size_t k = 0; k < depth; k++)
-            out[k] = lb_float_from_half(lb_half_from_fp8(format, body[(k / 2 * LB_PANEL + lane) * 2 + k % 2])) * unit;
+            out[k] =
+                lb_float_from_half(lb_half_from_fp8(format, body[(k / 2 * LB_PANEL + lane) * 2 + k % 2])) *
+                unit;
 }

@@ -63,7 +63,9 @@ static inline uint32_t lb_bits_from_float(float value) {
 }
 
 /* For exponents from -126 to 127. */
-static inline float lb_power_of_two(int exponent) { return lb_float_from_bits((uint32_t)(exponent + 127) << 23); }
+static inline float lb_power_of_two(int exponent) {
+    return lb_float_from_bits((uint32_t)(exponent + 127) << 23);
+}
 
 /* Branch-free, so that loops over it vectorise. */
 static inline float lb_float_from_half(uint16_t half) {
@@ -71,17 +73,22 @@ static inline float lb_float_from_half(uint16_t half) {
     uint32_t normal = magnitude + (magnitude >= 0x7c00u << 13 ? 224u << 23 : 112u << 23);
     uint32_t subnormal = lb_bits_from_float((float)(half & 0x3ff) * 0x1p-24f);
     uint32_t is_subnormal = -(uint32_t)(magnitude < 0x400u << 13);
-    return lb_float_from_bits((subnormal & is_subnormal) | (normal & ~is_subnormal) | (uint32_t)(half & 0x8000) << 16);
+    return lb_float_from_bits((subnormal & is_subnormal) | (normal & ~is_subnormal) |
+                              (uint32_t)(half & 0x8000) << 16);
 }
 
 /* Every fp8 value, divided by lb_half_unit, is a half. */
 static inline uint16_t lb_half_from_fp8(lb_format format, uint8_t byte) {
     const uint16_t nan = 0x7e00, sign = (uint16_t)((byte & 0x80) << 8), bits = byte & 0x7f;
     switch (format) {
-    case LB_E4M3FNUZ: return byte == 0x80 ? nan : (uint16_t)(sign | bits << 7);
-    case LB_E4M3FN: return bits == 0x7f ? nan : (uint16_t)(sign | bits << 7);
-    case LB_E5M2FNUZ: return byte == 0x80 ? nan : (uint16_t)(sign | (bits < 8 ? bits << 7 : (bits - 4) << 8));
-    default: return (uint16_t)(byte << 8);
+        case LB_E4M3FNUZ:
+            return (uint16_t)(byte == 0x80 ? nan : sign | bits << 7);
+        case LB_E4M3FN:
+            return (uint16_t)(bits == 0x7f ? nan : sign | bits << 7);
+        case LB_E5M2FNUZ:
+            return (uint16_t)(byte == 0x80 ? nan : sign | (bits < 8 ? bits << 7 : (bits - 4) << 8));
+        default:
+            return (uint16_t)(byte << 8);
     }
 }
 
