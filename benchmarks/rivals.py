@@ -1,0 +1,123 @@
+"""Starts lowbit or a peer on loopback, checks its answers and loads it with wrk."""
+
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx2
+import numpy as np
+
+from benchmarks import wires
+from benchmarks.datasets import Feeds
+from benchmarks.server import LOWBIT
+
+_HERE = Path(__file__).parent
+_WIRES = {"lowbit": wires.BINARY, "KServe": wires.BINARY, "MLServer": wires.JSON, "mosec": wires.MSGPACK}
+_START_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Rival:
+    """A server with one choice of settings. lowbit always has its defaults."""
+
+    server: str
+    engine: str
+    model: Path
+    workers: int = 1
+    threads: int = 1
+    batch: int = 1
+
+    @property
+    def name(self) -> str:
+        return f"{self.server}, {self.engine}"
+
+    @property
+    def settings(self) -> str:
+        return "defaults" if self.server == "lowbit" else f"{self.workers}/{self.threads}/{self.batch}"
+
+
+@dataclass(frozen=True)
+class Running:
+    url: str
+    wire: wires.Wire
+    folder: Path
+
+    def infer(self, feeds: Feeds) -> np.ndarray:
+        body, headers = self.wire.encode(feeds)
+        reply = httpx2.post(
+            self.url + self.wire.path, content=body, headers=headers, trust_env=False, timeout=30
+        )
+        return self.wire.decode(reply.raise_for_status().content, dict(reply.headers))
+
+    def requests_a_second(self, name: str, samples: Sequence[Feeds], connections: int, seconds: int) -> float:
+        folder = self.folder / name
+        if not folder.exists():
+            folder.mkdir()
+            for index, feeds in enumerate(samples):
+                body, headers = self.wire.encode(feeds)
+                headers |= {"host": self.url.removeprefix("http://"), "content-length": str(len(body))}
+                lines = [
+                    f"POST {self.wire.path} HTTP/1.1",
+                    *(f"{k}: {v}" for k, v in headers.items()),
+                    "",
+                    "",
+                ]
+                (folder / str(index)).write_bytes("\r\n".join(lines).encode() + body)
+        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", _HERE / "wrk.lua"]
+        printed = subprocess.check_output(["wrk", *options, self.url, "--", folder], text=True)
+        requests, microseconds, errors = map(float, printed.splitlines()[-1].split())
+        if errors:
+            raise SystemExit(f"{errors:.0f} requests to {self.url} failed.")
+        self.infer(samples[0])  # Waits out what wrk left in the queue.
+        return requests / microseconds * 1e6
+
+
+@contextmanager
+def running(rival: Rival, environments: Path, probe: Feeds) -> Iterator[Running]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    peer = rival.server.lower()
+    command = [environments.absolute() / peer / "bin/python", _HERE / "peers" / f"{peer}_app.py"]
+    if rival.server == "lowbit":
+        command = [*LOWBIT, "serve", rival.model.absolute(), "--port", str(port)]
+    settings = {
+        "MODEL": rival.model.absolute(),
+        "PORT": port,
+        "WORKERS": rival.workers,
+        "THREADS": rival.threads,
+        "BATCH": rival.batch,
+    }
+    environment = (
+        os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | {f"PEER_{k}": str(v) for k, v in settings.items()}
+    )
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        process = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
+        )
+        try:
+            server = Running(f"http://127.0.0.1:{port}", _WIRES[rival.server], Path(folder))
+            _wait_for_answer(server, process, probe)
+            yield server
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(3)
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)  # Some peers leave their workers behind.
+
+
+def _wait_for_answer(server: Running, process: subprocess.Popen, probe: Feeds) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(httpx2.HTTPError):
+            server.infer(probe)
+            return
+        time.sleep(0.3)
+    raise SystemExit(f"A server did not start:\n{(server.folder / 'log').read_text()[-3000:]}")

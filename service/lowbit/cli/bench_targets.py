@@ -1,0 +1,183 @@
+"""What ``lowbit bench`` calls: a bundle in this process, or a model on a server."""
+
+import http.client
+import time
+import urllib.parse
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+import orjson
+
+from lowbit.api.wire.binary_data import encode_binary
+from lowbit.api.wire.datatypes import DATATYPES, DTYPES
+from lowbit.bundle.manifest import SampleSpec, TensorSpec
+from lowbit.bundle.reader import open_bundle
+from lowbit.bundle.samples import make_inputs
+from lowbit.bundle.signature import check_names, check_shapes
+from lowbit.errors import InvalidInputError, LowbitError
+from lowbit.kernels.library import active_isa
+from lowbit.runtime.quota import cpu_quota
+from lowbit.runtime.session import Session
+
+Shapes = Mapping[str, tuple[int, ...]]
+Call = Callable[[], object]
+
+_SERVER_CONCURRENCY = 16
+_TIMEOUT_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    isa: str
+    feeds: dict[str, np.ndarray]
+    concurrency: int
+    connect: Callable[[], AbstractContextManager[Call]]
+    """Gives one thread its way to make a request."""
+
+
+def time_calls(target: Target, callers: int, seconds: float) -> tuple[list[float], float]:
+    """The seconds that each call took, and that all took together."""
+
+    def keep_calling(_: int) -> list[float]:
+        times: list[float] = []
+        with target.connect() as call:
+            while (before := time.perf_counter()) < started + seconds or not times:
+                call()
+                times.append(time.perf_counter() - before)
+        return times
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(callers) as pool:
+        latencies = [each for times in pool.map(keep_calling, range(callers)) for each in times]
+    return latencies, time.perf_counter() - started
+
+
+def bundle_target(path: str, shapes: Shapes, threads: int) -> Target:
+    bundle = open_bundle(path)
+    session, feeds = Session(bundle, threads), _feeds(bundle.manifest.inputs, bundle.manifest.samples, shapes)
+    concurrency = max(1, cpu_quota() // threads)
+    return Target(path, active_isa(), feeds, concurrency, lambda: nullcontext(lambda: session.run(feeds)))
+
+
+def server_target(url: str, shapes: Shapes, api_key: str | None) -> Target:
+    server = _Server(url, api_key)
+    try:
+        isa = server.ask("GET", "/v2").get("isa", "unknown")
+        path = server.model_path or _only_model(server)
+        metadata = server.ask("GET", path)
+        specs = [_spec(entry) for entry in metadata["inputs"]]
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        if isinstance(error, LowbitError):
+            raise
+        raise InvalidInputError(
+            f"{url} does not answer as an inference server; check the address."
+        ) from error
+    feeds = _feeds(specs, {}, shapes)
+    data = [encode_binary(value) for value in feeds.values()]
+    inputs = [
+        {
+            "name": name,
+            "datatype": DATATYPES[x.dtype],
+            "shape": x.shape,
+            "parameters": {"binary_data_size": len(raw)},
+        }
+        for (name, x), raw in zip(feeds.items(), data, strict=True)
+    ]
+    text = orjson.dumps({"inputs": inputs, "parameters": {"binary_data_output": True}})
+    body, headers = b"".join([text, *data]), {"Inference-Header-Content-Length": str(len(text))}
+
+    @contextmanager
+    def connect() -> Iterator[Call]:
+        with closing(server.connection()) as connection:
+            yield lambda: server.send(connection, "POST", f"{path}/infer", body, headers)
+
+    return Target(f"{metadata['name']} at {server.host}", isa, feeds, _SERVER_CONCURRENCY, connect)
+
+
+class _Server:
+    """On http.client, since a fuller client would cost more than the requests that it times."""
+
+    def __init__(self, url: str, api_key: str | None) -> None:
+        parts = urllib.parse.urlsplit(url)
+        self.host, self._secure = parts.netloc, parts.scheme == "https"
+        self._prefix, marker, model = parts.path.rstrip("/").removesuffix("/infer").partition("/v2/models/")
+        self._prefix = self._prefix.removesuffix("/v2")
+        self.model_path = urllib.parse.quote(marker + model, safe="/%")
+        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
+
+    def connection(self) -> http.client.HTTPConnection:
+        kind = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
+        try:
+            return kind(self.host, timeout=_TIMEOUT_SECONDS)
+        except http.client.InvalidURL as error:
+            raise InvalidInputError(f"{self.host!r} is not a host and port ({error}).") from error
+
+    def send(
+        self,
+        connection: http.client.HTTPConnection,
+        method: str,
+        path: str,
+        body: bytes,
+        headers: dict[str, str],
+    ) -> bytes:
+        try:
+            connection.request(method, self._prefix + path, body, self._headers | headers)
+            reply = connection.getresponse()
+            content = reply.read()
+        except (OSError, http.client.HTTPException) as error:
+            raise LowbitError(f"Cannot reach {self.host} ({error}); is the server running?") from error
+        if reply.status != http.client.OK:
+            raise LowbitError(
+                f"{self.host} answered {reply.status}: {content[:500].decode(errors='replace')}"
+            )
+        return content
+
+    def ask(self, method: str, path: str) -> Any:
+        with closing(self.connection()) as connection:
+            return orjson.loads(self.send(connection, method, path, b"", {}))
+
+
+def _only_model(server: _Server) -> str:
+    names = sorted({entry["name"] for entry in server.ask("GET", "/v2/models/stats")["model_stats"]})
+    if len(names) != 1:
+        raise InvalidInputError(f"The server has the models {names}; add /v2/models/NAME to the URL.")
+    return f"/v2/models/{urllib.parse.quote(names[0], safe='')}"
+
+
+def _spec(entry: dict[str, Any]) -> TensorSpec:
+    dtype = DTYPES[entry["datatype"]]
+    shape = [None if size < 0 else size for size in entry["shape"]]
+    return msgspec.convert(
+        {"name": entry["name"], "dtype": "string" if dtype.hasobject else dtype.name, "shape": shape},
+        TensorSpec,
+    )
+
+
+def _feeds(
+    specs: Sequence[TensorSpec], samples: Mapping[str, SampleSpec], shapes: Shapes
+) -> dict[str, np.ndarray]:
+    check_names(specs, {*shapes, *(spec.name for spec in specs)})
+    recipes = {}
+    for spec in specs:
+        recipe = samples.get(spec.name) or SampleSpec(_guess_shape(spec), low=1, high=1)
+        shape = shapes.get(spec.name, recipe.shape)
+        if -1 in shape:
+            raise InvalidInputError(f"The shape of {spec.name!r} has a free size; give every size.")
+        recipes[spec.name] = msgspec.structs.replace(recipe, shape=shape)
+    check_shapes(specs, {name: recipe.shape for name, recipe in recipes.items()})
+    return make_inputs(specs, recipes)
+
+
+def _guess_shape(spec: TensorSpec) -> tuple[int, ...]:
+    """One image of 224 pixels, or one sequence of 16."""
+    stated = spec.shape or ()
+    guesses = (1, 3, 224, 224) if len(stated) == 4 else (1, *[16] * len(stated))
+    return tuple(
+        size if isinstance(size, int) else guess for size, guess in zip(stated, guesses, strict=False)
+    )

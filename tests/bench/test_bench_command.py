@@ -1,0 +1,48 @@
+import re
+import subprocess
+import sys
+
+import pytest
+
+from lowbit.kernels.library import active_isa
+from server.harness import Server
+
+
+def lowbit(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "lowbit", *map(str, arguments)], capture_output=True, text=True
+    )
+
+
+@pytest.fixture(scope="module")
+def bundle(tmp_path_factory):
+    path = tmp_path_factory.mktemp("bench") / "adder.lowbit"
+    assert lowbit("example", "matmul-add", "-o", path).returncode == 0
+    return path
+
+
+def counted_requests(done):
+    assert done.returncode == 0, done.stderr
+    assert f"on {active_isa()} kernels" in done.stdout
+    *percentiles, count = re.search(r"p50 (\S+) ms, p95 (\S+) ms, p99 (\S+) ms \((\d+)", done.stdout).groups()
+    assert sorted(percentiles, key=float) == percentiles
+    assert re.search(r"Asynchronous: [\d.]+ requests a second", done.stdout)
+    return int(count)
+
+
+def test_a_bundle(bundle):
+    shapes = [f"--input-shape={each}" for each in ("X=2,4,8,16", "Y=2,4,16,8", "A=2,4,8,8")]
+    done = lowbit("bench", bundle, "--seconds", "0.05", *shapes)
+    assert counted_requests(done) > 0
+    assert "X [2, 4, 8, 16]" in done.stdout
+    assert "the model expects" in lowbit("bench", bundle, "--input-shape", "X=1,2").stderr
+
+
+def test_a_server(bundle, tmp_path):
+    with Server(tmp_path, bundle, "--api-key", "secret") as server:
+        url = server.url
+        count = counted_requests(lowbit("bench", url, "--seconds", "0.05", "--api-key", "secret"))
+        stats = server.get("/v2/models/adder/stats", {"Authorization": "Bearer secret"}).json()
+        assert stats["model_stats"][0]["inference_count"] > count
+        assert "answered 401" in lowbit("bench", f"{url}/v2/models/adder").stderr
+    assert "is the server running?" in lowbit("bench", url).stderr
