@@ -1,0 +1,105 @@
+# Every target installs what it needs into .venv. That takes Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+PORT ?= 8000
+# The folder of public evaluation data; docs/benchmarks.md says what it holds.
+DATA ?= $(LOWBIT_TEST_DATA)
+# Further arguments for pytest or a benchmark.
+ARGS ?=
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet
+SLOW := LOWBIT_TEST_DATA=$(DATA) $(BIN)/pytest -m slow $(ARGS)
+BUILT_FROM := pyproject.toml service/lowbit/kernels/CMakeLists.txt $(wildcard service/lowbit/kernels/native/*)
+MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
+
+.DEFAULT_GOAL := run
+.PHONY: run install lint test test-slow test-postgres test-browser test-models test-install test-native \
+	test-deploy conformance soak accuracy bench bench-serving clean
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: $(BUILT_FROM) | $(BIN)/python
+	$(PIP) --editable . --editable clients/python
+	@touch $@
+
+.venv/installed-dev: $(BUILT_FROM) | $(BIN)/python
+	CMAKE_ARGS=-DLOWBIT_WERROR=ON $(PIP) --editable '.[dev]' --editable clients/python
+	@touch .venv/installed $@
+
+install: .venv/installed
+
+define CURL
+
+Once the log says Ready, try this in another terminal, or open http://127.0.0.1:$(PORT)/
+
+curl http://127.0.0.1:$(PORT)/v2/models/matmul-add/infer -d '{"inputs": [
+  {"name": "X", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [1, 2, 3, 4]},
+  {"name": "Y", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [1, 0, 0, 1]},
+  {"name": "A", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [10, 10, 10, 10]}]}'
+
+endef
+export CURL
+
+run: models/conv-gelu.lowbit models/matmul-add.lowbit models/int4-linear.lowbit
+	@test -e models/minilm.lowbit \
+		|| $(BIN)/lowbit compile hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --precision fp8 -o models/minilm.lowbit \
+		|| echo "Skipping MiniLM, which could not be fetched from the model hub."
+	@echo "$$CURL"
+	@exec $(BIN)/lowbit serve models --port $(PORT)
+
+models/matmul-add.lowbit: SHAPE := --channels 1 --rows 2 --depth 2 --columns 2
+models/%.lowbit: | .venv/installed
+	$(BIN)/lowbit example $* $(SHAPE) -o $@
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	LOWBIT_ISA=portable $(BIN)/pytest --quiet tests/kernels
+
+# The slow suites. docs/architecture.md says what each needs and checks.
+test-slow: .venv/installed-dev
+	$(SLOW) tests/server tests/jobs tests/repository tests/variables
+
+test-postgres test-browser test-models test-install: test-%: .venv/installed-dev
+	$(SLOW) tests/$*
+
+conformance soak: .venv/installed-dev
+	$(SLOW) tests/$@
+
+test-native: .venv/installed-dev
+	test -d build/headers || micromamba create --yes --quiet --prefix "$(CURDIR)/build/headers" \
+		--channel conda-forge 'onnxruntime-cpp=*=*cpu' simde
+	LOWBIT_TEST_HEADERS=build/headers $(SLOW) tests/native
+
+test-deploy: .venv/installed-dev
+	tests/deploy/install-tools.sh build/deploy-tools
+	LOWBIT_TEST_TOOLS=build/deploy-tools $(SLOW) tests/deploy
+
+# Each peer, and PyTorch for the export, has an environment of its own.
+build/environments/%/installed: benchmarks/requirements-%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+build/models/exported: build/environments/export/installed
+	build/environments/export/bin/python benchmarks/export_models.py $(@D)
+	@touch $@
+
+accuracy: .venv/installed-dev build/models/exported
+	$(BIN)/python -m benchmarks.accuracy --write $(MEASURE)
+
+bench: .venv/installed-dev build/models/exported build/environments/openvino/installed
+	$(BIN)/python -m benchmarks.engines --write --openvino-python build/environments/openvino/bin/python $(MEASURE)
+	$(BIN)/python -m benchmarks.memory --write --models build/models
+
+bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)
+	$(BIN)/python -m benchmarks.serving --write --environments build/environments $(MEASURE)
+
+clean:
+	rm -rf .venv build dist
