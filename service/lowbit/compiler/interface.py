@@ -5,10 +5,26 @@ from collections.abc import Iterable, Mapping
 from typing import cast, get_args
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import ElementType, TensorSpec
 from lowbit.errors import InvalidInputError, ModelError
+
+
+def check_tensors_only(graph: onnx.GraphProto) -> None:
+    weights = {tensor.name for tensor in graph.initializer}
+    for role, values in (("input", graph.input), ("output", graph.output)):
+        for value in values:
+            if not value.type.HasField("tensor_type") and value.name not in weights:
+                raise _not_a_tensor(value.name, role)
+
+
+def _not_a_tensor(name: str | None, role: str) -> ModelError:
+    return ModelError(
+        f"The {role} {name!r} is not a tensor of a stated type, and lowbit serves only tensors;"
+        " export the model without sequences, maps or optionals (for scikit-learn, zipmap=False)."
+    )
 
 
 def tensor_specs(values: Iterable[ir.Value], role: str) -> tuple[TensorSpec, ...]:
@@ -17,10 +33,7 @@ def tensor_specs(values: Iterable[ir.Value], role: str) -> tuple[TensorSpec, ...
 
 def _tensor_spec(value: ir.Value, role: str) -> TensorSpec:
     if not isinstance(value.type, ir.TensorType):
-        raise ModelError(
-            f"The {role} {value.name!r} is not a tensor of a stated type, and lowbit serves only tensors;"
-            " export the model without sequences, maps or optionals (for scikit-learn, zipmap=False)."
-        )
+        raise _not_a_tensor(value.name, role)
     dtype = "string" if value.type.dtype == ir.DataType.STRING else value.type.dtype.numpy().name
     if dtype not in get_args(ElementType):
         raise ModelError(

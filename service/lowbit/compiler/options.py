@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import get_args
 
 import msgspec
+import numpy as np
 
 from lowbit.bundle.manifest import Placement
 from lowbit.errors import InvalidInputError
@@ -17,6 +18,7 @@ PRECISIONS = ("int4", "fp8", "fp16", "fp32")
 """Narrowest first."""
 GROUP_SIZES = (16, 32, 64, 128, 256)
 DEFAULT_FP8_FORMAT = "e4m3fnuz"
+_MOST_INPUT_VALUES = 1 << 32
 
 Names = str | Iterable[str] | None
 
@@ -107,6 +109,8 @@ def _variables(value: Names | Mapping[str, str]) -> dict[str, Placement]:
         )
         value = {name: placement for name, _, placement in pairs}
     for name, placement in value.items():
+        if not isinstance(name, str):
+            raise InvalidInputError(f"variable has the key {name!r}; pass the names of weights.")
         _check_choice(f"The placement of variable {name!r}", placement, get_args(Placement))
     return msgspec.convert(value, dict[str, Placement])
 
@@ -114,7 +118,7 @@ def _variables(value: Names | Mapping[str, str]) -> dict[str, Placement]:
 def _input_shapes(value: Names | Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
     given: Mapping[str, object]
     if isinstance(value, Mapping):
-        given = value
+        given = {name: np.asarray(sizes, object).tolist() for name, sizes in value.items()}
     else:
         pairs = (text.rpartition("=") for text in _names("input_shape", value))
         given = {name: [size.strip() for size in sizes.split(",") if sizes] for name, _, sizes in pairs}
@@ -125,4 +129,6 @@ def _input_shapes(value: Names | Mapping[str, Sequence[int]]) -> dict[str, tuple
         raise problem from error
     if "" in shapes or any(size < 1 and size != -1 for shape in shapes.values() for size in shape):
         raise problem
+    if any(abs(math.prod(shape)) > _MOST_INPUT_VALUES for shape in shapes.values()):
+        raise InvalidInputError(f"input_shape {value!r} is too large; an input holds at most 2^32 values.")
     return shapes

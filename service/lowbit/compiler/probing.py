@@ -1,5 +1,6 @@
 """Learns about a model by running it: which made-up inputs it takes, and whether requests can be batched."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -16,7 +17,9 @@ Run = Callable[[Tensors], Tensors]
 _FREE_SIZES = (16, 64, 224, 3, 1)
 _FREE_IMAGE_SIZES = (224, 64, 16, 3, 1)
 _ROW_TOLERANCE = 1e-4
-_PROBED_ROWS = (2, 1, 3)
+_PROBED_ROWS = (2, 1, 1, 2)
+_LOWEST_REQUEST, _HIGHEST_REQUEST = 1, 2
+_MOST_MADE_UP_VALUES = 1 << 27
 
 
 def find_samples(
@@ -26,6 +29,9 @@ def find_samples(
     values = {value.name: value for value in model.graph.inputs}
     failures = []
     for shapes in _candidate_shapes(inputs, known_shapes):
+        if sum(map(math.prod, shapes.values())) > _MOST_MADE_UP_VALUES:
+            failures.append(InferenceError("The inputs are too large to make up."))
+            continue
         for other_range in ((0, 1), (1, 1), (0, 0)):
             samples = {
                 spec.name: SampleSpec(shapes[spec.name], *_range(spec, values[spec.name], other_range))
@@ -74,7 +80,9 @@ def treats_rows_apart(run: Run, inputs: Sequence[TensorSpec], samples: Mapping[s
     requests = [_request(inputs, samples, rows, seed) for seed, rows in enumerate(_PROBED_ROWS)]
     try:
         alone = [run(request) for request in requests]
-        joined = run({name: np.concatenate([request[name] for request in requests]) for name in samples})
+        joined = run(_join(requests))
+        others = _request(inputs, samples, sum(_PROBED_ROWS[1:]), seed=len(requests))
+        beside_others = run(_join([requests[0], others]))
     except InferenceError:
         return False
     for name, together in joined.items():
@@ -83,13 +91,20 @@ def treats_rows_apart(run: Run, inputs: Sequence[TensorSpec], samples: Mapping[s
         parts = np.split(together, np.cumsum(_PROBED_ROWS)[:-1])
         if not all(_same(part, answer[name]) for part, answer in zip(parts, alone, strict=True)):
             return False
+        # A batch of the same size rounds in the same way, so here even small values must agree.
+        if not _same(parts[0], beside_others[name][: len(parts[0])], value_by_value=True):
+            return False
     return True
+
+
+def _join(requests: Sequence[Tensors]) -> Tensors:
+    return {name: np.concatenate([request[name] for request in requests]) for name in requests[0]}
 
 
 def _request(
     inputs: Sequence[TensorSpec], samples: Mapping[str, SampleSpec], rows: int, seed: int
 ) -> Tensors:
-    """Requests differ in size and in padding, which would show through any statistic of the batch."""
+    """Requests differ in size, range and padding, which would show through any statistic of the batch."""
     resized = {name: SampleSpec((rows, *s.shape[1:]), s.low, s.high) for name, s in samples.items()}
     request = make_inputs(inputs, resized, seed)
     for name, value in request.items():
@@ -97,16 +112,17 @@ def _request(
             value *= 1 + seed
         elif "mask" in name.lower() and value.ndim == 2 and value.shape[1] > seed:
             value[:, value.shape[1] - seed :] = 0
+        elif value.dtype.kind in "iub" and seed in (_LOWEST_REQUEST, _HIGHEST_REQUEST):
+            value[...] = samples[name].low if seed == _LOWEST_REQUEST else samples[name].high
     return request
 
 
-def _same(a: np.ndarray, b: np.ndarray) -> bool:
+def _same(a: np.ndarray, b: np.ndarray, value_by_value: bool = False) -> bool:
     if a.shape != b.shape or a.dtype.kind != "f":
         return np.array_equal(a, b)
     finite = np.isfinite(b)
     if b.size and not finite.any():
         return False  # Nothing but NaN shows nothing.
-    tolerance = max(_ROW_TOLERANCE, 4 * float(np.finfo(b.dtype).eps)) * float(
-        np.abs(b[finite]).max(initial=0)
-    )
-    return np.allclose(a, b, rtol=0, atol=tolerance, equal_nan=True)
+    tolerance = max(_ROW_TOLERANCE, 4 * float(np.finfo(b.dtype).eps))
+    largest = 0.0 if value_by_value else float(np.abs(b[finite]).max(initial=0))
+    return np.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
 from lowbit.compiler import hub
+from lowbit.compiler.interface import check_tensors_only
 from lowbit.errors import InvalidInputError, ModelError
 
 SourceLike = str | os.PathLike[str] | onnx.ModelProto
@@ -27,7 +28,8 @@ _LOOKALIKES = {
 class Source:
     model: ir.Model
     size_bytes: int
-    path: Path | None
+    paths: tuple[Path, ...]
+    """The files that it was read from."""
 
 
 def load_source(source: SourceLike) -> Source:
@@ -73,7 +75,9 @@ def _convert(proto: onnx.ModelProto, path: Path | None, locate: Callable[[str], 
         raise ModelError(f"{path.name if path else 'The model'} has no graph with outputs; export it again.")
     if proto.graph.sparse_initializer:
         raise ModelError("The model has sparse initializers, which lowbit does not read; store them dense.")
-    files: dict[str, np.ndarray] = {}
+    check_tensors_only(proto.graph)
+    _forget_maps(proto.graph)
+    files: dict[str, np.memmap] = {}
     tensor_bytes = 0
 
     def resolve(tensor: ir.TensorProtocol) -> ir.TensorProtocol:
@@ -101,26 +105,33 @@ def _convert(proto: onnx.ModelProto, path: Path | None, locate: Callable[[str], 
     except ModelError:
         raise
     except (RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"The model is not valid ONNX ({error.__cause__ or error}); export it again."
-        ) from error
-    size_bytes = path.stat().st_size + sum(data.size for data in files.values()) if path else None
-    if size_bytes is None:
-        size_bytes = tensor_bytes + sum(
-            node.ByteSize() for node in proto.graph.node if node.op_type != "Constant"
-        )
-    return Source(model, size_bytes, path)
+        cause: BaseException = error
+        while cause.__cause__:  # The outer errors quote whole messages, weights and all.
+            cause = cause.__cause__
+        raise ModelError(f"The model is not valid ONNX ({cause}); export it again.") from error
+    if path is None:
+        node_bytes = sum(node.ByteSize() for node in proto.graph.node if node.op_type != "Constant")
+        return Source(model, tensor_bytes + node_bytes, ())
+    paths = (path, *(Path(str(data.filename)) for data in files.values()))
+    return Source(model, sum(each.stat().st_size for each in paths), paths)
+
+
+def _forget_maps(graph: onnx.GraphProto) -> None:
+    """onnx-ir cannot read a map's type, and ONNX Runtime infers those of inner values again."""
+    for value in graph.value_info:
+        if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField("map_type"):
+            value.ClearField("type")
 
 
 def _mapped(
-    tensor: ir.ExternalTensor, files: dict[str, np.ndarray], locate: Callable[[str], Path]
+    tensor: ir.ExternalTensor, files: dict[str, np.memmap], locate: Callable[[str], Path]
 ) -> ir.TensorProtocol:
     location = str(tensor.location).replace("\\", "/")
     if location.startswith("/") or ".." in PurePosixPath(location).parts:
         raise ModelError(f"Tensor {tensor.name!r} points outside the model's folder, to {location!r}.")
     if location not in files:
         try:
-            files[location] = np.asarray(np.memmap(locate(location), np.uint8, "r"))
+            files[location] = np.memmap(locate(location), np.uint8, "r")
         except ModelError:
             raise
         except (OSError, ValueError) as error:
@@ -128,7 +139,7 @@ def _mapped(
                 f"Cannot read the weights in {location!r}; put that file beside the model."
             ) from error
     start = tensor.offset or 0
-    data = files[location][start : start + tensor.nbytes]
+    data = np.asarray(files[location])[start : start + tensor.nbytes]
     if start < 0 or data.size != tensor.nbytes:
         raise ModelError(f"{location!r} ends before tensor {tensor.name!r} does; copy it again.")
     if tensor.dtype.bitwidth < 8:

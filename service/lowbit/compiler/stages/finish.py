@@ -15,7 +15,7 @@ from lowbit.errors import InferenceError, InvalidInputError, ModelError
 
 def verify(job: Job) -> None:
     try:
-        job.measured = compare(job.expected, job.answers(job.lowered(job.plan), job.checking_feeds, job.plan))
+        job.measured = compare(*job.checked_answers(job.plan))
     except InferenceError as error:
         raise ModelError(f"Compressed, the model fails where the source runs; use --keep. {error}") from error
 

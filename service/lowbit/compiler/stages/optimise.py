@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import onnx_ir as ir
 
 from lowbit.compiler.comparison import compare, worst_error
+from lowbit.compiler.graph import is_op, nodes
 from lowbit.compiler.interface import tensor_specs
 from lowbit.compiler.job import Job
 from lowbit.compiler.passes import Pass, chosen_passes, normal_form
@@ -42,6 +43,7 @@ def _apply(job: Job, passes: Sequence[Pass]) -> ir.Model:
         job.progress(f"Running {each.name}", index / len(passes))
         each.run(model)
         normal_form.run(model)
+    _restore_names(job.model, model)
     for before, after in (
         (job.model.graph.inputs, model.graph.inputs),
         (job.model.graph.outputs, model.graph.outputs),
@@ -50,14 +52,23 @@ def _apply(job: Job, passes: Sequence[Pass]) -> ir.Model:
             raise ModelError("it renamed an input or output")
     outputs = compare(job.expected[:_CHECKED_FEEDS], job.answers(model, job.checking_feeds[:_CHECKED_FEEDS]))
     has_halves = any(value.dtype == ir.DataType.FLOAT16 for node in model.graph for value in node.outputs)
-    inexact = any(
-        each.relative_error is None and (each.agreement or 0) < 1
-        for each in outputs
-        if each.agreement is not None
-    )
+    inexact = any(each.relative_error is None and each.agreement not in (None, 1) for each in outputs)
     if inexact or worst_error(outputs) > (_HALF_TOLERANCE if has_halves else _TOLERANCE):
         raise ModelError("it changed the model's answers")
     return model
+
+
+def _restore_names(source: ir.Model, model: ir.Model) -> None:
+    """A layer that a pass rebuilt, as in merging a Conv and its normalisation, keeps its name for --keep."""
+
+    def layers(each: ir.Model) -> dict[tuple[str | None, ...], ir.Node]:
+        found = (node for node in nodes(each) if is_op(node, "Conv", "Gather", "Gemm", "MatMul"))
+        return {tuple(value and value.name for value in node.inputs[:2]): node for node in found}
+
+    before, taken = layers(source), {node.name for node in nodes(model)}
+    for operands, node in layers(model).items():
+        if operands in before and before[operands].name not in taken:
+            node.name = before[operands].name
 
 
 @contextmanager
