@@ -1,0 +1,138 @@
+"""Score lowbit beside ONNX Runtime's quantisers, and check error budgets, on samples new to all of them."""
+
+import argparse
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import accuracy_peers, datasets, tables
+from benchmarks.accuracy_compiling import read_record, recorded_engine
+from benchmarks.accuracy_tasks import TASKS, Task
+from benchmarks.contenders import ORT_FP32, ORT_INT8, Engine
+from benchmarks.datasets import Outputs
+
+PAGE = tables.PAGE.with_name("accuracy.md")
+BUDGETS = (0.1, 0.03, 0.01)
+_FRESH_SAMPLES = 400
+Row = dict[str, str]
+
+
+def _engines(name: str, task: Task) -> list[Engine]:
+    def ours(precision: str) -> list[Engine]:
+        return [
+            recorded_engine(precision, precision=precision),
+            recorded_engine(f"{precision}, calibrated", task.calibration, precision=precision),
+        ]
+
+    if name == "resnet50":  # ONNX Runtime's int4 tool does not take convolutions.
+        rounded = recorded_engine(
+            "fp8, calibrated, fp8 activations", task.calibration, precision="fp8", activations="fp8"
+        )
+        return [accuracy_peers.static_int8(task.calibration), *ours("fp8"), rounded]
+    if name == "gpt2":  # Nor Gemm, which leaves its calibration nothing to work on here.
+        return [ORT_INT8, accuracy_peers.INT4, ours("fp8")[0], ours("int4")[1]]
+    peers = [ORT_INT8, accuracy_peers.INT4, accuracy_peers.gptq_int4(task.calibration)]
+    return [*peers, ours("fp8")[0], *ours("int4")]
+
+
+@dataclass(frozen=True)
+class Bench:
+    task: Task
+    work: Path
+    reuse_bundles: bool
+
+    def folder(self, engine: Engine) -> Path:
+        return engine.converted(self.task.source, self.work, self.reuse_bundles or not engine.is_lowbit)
+
+    def digests(self, engine: Engine, folder: Path) -> Outputs:
+        """They are kept beside the model that gave them."""
+        saved = folder / f"digests-{len(self.task.scored)}.npz"
+        if not saved.exists():
+            with engine.load([folder], 1) as session:
+                np.savez(saved, *(self.task.digest(feeds, session.run(feeds)) for feeds in self.task.scored))
+        with np.load(saved) as arrays:
+            return [arrays[name] for name in arrays]
+
+    def score_rows(self, engines: list[Engine]) -> Iterator[Row]:
+        references = self.digests(ORT_FP32, self.folder(ORT_FP32))
+        for engine in (ORT_FP32, *engines):
+            folder = self.folder(engine)
+            scores = self.task.scores(self.digests(engine, folder), references)
+            yield {"Engine": engine.name, "MB": _megabytes(folder), **scores, **_cost(folder)}
+
+    def budget_rows(self, budgets: list[float]) -> Iterator[Row]:
+        for budget in budgets:
+            engine = recorded_engine(f"within {budget:g}", self.task.calibration, max_error=budget)
+            folder = self.folder(engine)
+            record = read_record(folder) or {}
+            counts = Counter("fp8" if each.startswith("e") else each for each in record["formats"])
+            yield {
+                "`--max-error`": f"{budget:g}",
+                "Held back": f"{record['held_back_error']:.4f}",
+                "Fresh": f"{self._fresh_error(engine, folder):.4f}",
+                "MB": _megabytes(folder),
+                "int4/fp8/fp16/fp32": "/".join(str(counts[each]) for each in ("int4", "fp8", "fp16", "fp32")),
+                **_cost(folder),
+            }
+
+    def _fresh_error(self, engine: Engine, folder: Path) -> float:
+        error = energy = 0.0
+        with engine.load([folder], 1) as ours, ORT_FP32.load([self.folder(ORT_FP32)], 1) as fp32:
+            for feeds in datasets.evenly_spaced(self.task.scored, _FRESH_SAMPLES):
+                expected = fp32.run(feeds).astype(np.float64)
+                error += np.square(ours.run(feeds) - expected).sum()
+                energy += np.square(expected).sum()
+        return float(np.sqrt(error / energy))
+
+
+def _megabytes(folder: Path) -> str:
+    return f"{sum(path.stat().st_size for path in folder.glob('model.*')) / 1e6:.1f}"
+
+
+def _cost(folder: Path) -> Row:
+    record = read_record(folder)
+    cost = record and f"{record['cpu_seconds']:.0f} s, {record['peak_bytes'] / 1e9:.1f} GB"
+    return {"Compiling": cost or ""}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--models", type=Path, required=True, help="the folder that export_models.py filled")
+    add("--data", type=Path, required=True, help="the folder of public data")
+    add("--only", nargs="+", choices=TASKS, default=list(TASKS), help="the models to measure")
+    add("--tables", nargs="+", choices=("scores", "budgets"), default=["scores", "budgets"])
+    add("--budgets", nargs="+", type=float, default=list(BUDGETS))
+    add("--work", type=Path, default=Path("build/accuracy"), help="where converted models are kept")
+    add(
+        "--reuse-bundles", action="store_true", help="keep lowbit's earlier results too, as peers' always are"
+    )
+    add("--write", action="store_true", help=f"put the tables into docs/{PAGE.name}")
+    return parser.parse_args()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    for name in arguments.only:
+        task = TASKS[name](arguments.models, arguments.data)
+        bench = Bench(task, arguments.work, arguments.reuse_bundles)
+        for kind in arguments.tables:
+            if kind == "scores":
+                rows, caption = bench.score_rows(_engines(name, task)), f"{task.data}. "
+            else:
+                rows, caption = bench.budget_rows(arguments.budgets), ""
+            done = []
+            for row in rows:
+                print(f"{task.title}:", *row.values(), sep="  ", flush=True)
+                done.append(row)
+            body = f"{tables.table(done)}\n\n{caption}{tables.describe_machine()}."
+            print(f"\n{body}\n", flush=True)
+            if arguments.write:
+                tables.write_section(f"{kind}:{name}", body, PAGE)
+
+
+if __name__ == "__main__":
+    main()
