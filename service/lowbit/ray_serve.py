@@ -1,0 +1,104 @@
+"""Runs the server's own application as Ray Serve replicas. A Serve config names ``lowbit.ray_serve:build``.
+
+Ray places, routes to and replaces the replicas. Each has its own pools of workers; they agree through the
+job database and the shared data folder.
+"""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
+from ray import serve  # type: ignore[import-not-found, unused-ignore]
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lowbit.api.app import create_app
+from lowbit.errors import BundleError, InvalidInputError
+from lowbit.serving.logs import configure_logging
+from lowbit.serving.service import Service
+from lowbit.serving.settings import Bytes, Settings, parse_bytes
+
+_OWNED_BY_RAY = ("host", "port", "shutdown_delay_seconds", "drain_seconds")
+_OPTIONS = {field.name: field for field in dataclasses.fields(Settings) if field.name not in _OWNED_BY_RAY}
+
+
+def build(args: dict[str, Any]) -> Any:
+    """``args`` holds options of ``lowbit serve``. Each replica takes the rest from its LOWBIT_* variables."""
+    settings = _read_settings(args, {})  # a mistake shows now, not in each replica's log
+    deployment = serve.deployment(
+        serve.ingress()(_Replica),
+        name="lowbit",
+        max_replicas_per_node=1,  # its pools grow to the node's CPUs
+        # Ray's default of 5 would starve the batcher. Above our own limit, overload gets our 429.
+        max_ongoing_requests=2 * settings.max_queue_requests,
+        max_queued_requests=settings.max_queue_requests,
+        graceful_shutdown_timeout_s=settings.drain_seconds,
+    )
+    return deployment.bind(args)
+
+
+def _read_settings(args: Mapping[str, Any], environment: Mapping[str, str]) -> Settings:
+    given = {name.replace("-", "_"): value for name, value in args.items()}
+    for name in given.keys() - _OPTIONS.keys():
+        if name in _OWNED_BY_RAY:
+            raise InvalidInputError(f"Ray decides {name}; set it in the Serve config, outside args.")
+        raise InvalidInputError(f"There is no option {name!r}; `lowbit serve --help` lists them.")
+    inherited = {name: text for name in _OPTIONS if (text := environment.get(f"LOWBIT_{name.upper()}"))}
+    # Ray's proxy may listen anywhere, so the admin routes are never open as they are on loopback.
+    values: dict[str, Any] = {"host": "0.0.0.0", "watch": True}
+    for name, value in (inherited | given).items():
+        kind: Any = _OPTIONS[name].type
+        if isinstance(value, str) and name == "paths":
+            value = value.split(os.pathsep)
+        elif isinstance(value, str) and kind in (Bytes, Bytes | None):
+            value = parse_bytes(value)
+        try:
+            values[name] = TypeAdapter(kind).validate_python(value)
+        except ValidationError as error:  # its own text would quote a key
+            raise InvalidInputError(f"The option {name} is wrong: {error.errors()[0]['msg']}.") from None
+    return Settings(**values)
+
+
+def _check_shared(settings: Settings) -> None:
+    if settings.jobs_db is None:
+        raise InvalidInputError(
+            "Each replica would know only its own jobs; set LOWBIT_JOBS_DB on every node to a PostgreSQL URL."
+        )
+    if not all(path.is_absolute() for path in (settings.data_dir, *settings.paths)):
+        raise InvalidInputError(
+            "Replicas would not see the same models; give data_dir and paths as absolute paths that all"
+            " nodes share."
+        )
+
+
+class _Replica:
+    def __init__(self, args: dict[str, Any]) -> None:
+        settings = _read_settings(args, os.environ)
+        _check_shared(settings)
+        configure_logging(settings.log_format)
+        self._service = Service(settings)
+        self._routes = create_app(self._service)
+
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        return self._answer
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica for which this raises."""
+        self._service.check_ready()
+
+    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def relay(message: Message) -> None:
+            if message["type"] == "lifespan.startup.complete":
+                await self._wait_for_models()  # Ray sends traffic as soon as it hears this
+            elif message["type"] == "http.response.start":  # Ray's proxy adds the same id itself
+                message["headers"] = [pair for pair in message["headers"] if pair[0] != b"x-request-id"]
+            await send(message)
+
+        await self._routes(scope, receive, relay)
+
+    async def _wait_for_models(self) -> None:
+        await self._service.started.wait()
+        registry = self._service.registry
+        if registry.failures and not registry.models():
+            raise BundleError(f"No model could be loaded. {next(iter(registry.failures.values()))}")

@@ -1,0 +1,137 @@
+"""The image, run as its own user and as process 1, on a read-only root with a 64 MB /dev/shm."""
+
+import contextlib
+import shutil
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+import yaml
+
+from deploy.containers import build_image
+from deploy.isolation import only_loopback
+from deploy.kubernetes import CHART
+from deploy.programs import CHECKOUT, attempt, fetch, run
+from lowbit_client import Client
+from server.harness import wait_for
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
+# Small whole numbers, which fp16 holds exactly.
+WEIGHTS = np.random.default_rng(0).integers(-4, 5, (256, 128)).astype(np.float32)
+X = np.random.default_rng(1).standard_normal((5, 256), np.float32)
+
+
+def assert_product(outputs):
+    np.testing.assert_allclose(outputs["y"], X.astype(np.float64) @ WEIGHTS, atol=1e-3)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("image")
+    try:
+        built = build_image(folder)  # with the network, for apt and pip
+        with only_loopback():
+            yield built
+    finally:
+        shutil.rmtree(folder)
+
+
+@pytest.fixture(scope="module")
+def models(image, tmp_path_factory):
+    """A folder with an ONNX file, and the bundle that the image made of it."""
+    folder = tmp_path_factory.mktemp("models")
+    folder.chmod(0o777)
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
+        linear (float[n, 256] x) => (float[n, 128] y) { y = MatMul(x, W) }""")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "W"))
+    onnx.save(model, folder / "linear.onnx")
+    argv = [*image.config["Entrypoint"], "compile", "/models/linear.onnx", "-o", "/models/linear.lowbit"]
+    data = image.new_volume("/data", tmp_path_factory.mktemp("compile") / "data")
+    run(*image.command(argv, {"/models": (folder, "rw"), "/data": (data, "rw")}))
+    assert (folder / "linear.lowbit").stat().st_size < 0.6 * WEIGHTS.nbytes
+    return folder
+
+
+@pytest.fixture
+def serving(image, models, tmp_path):
+    """Starts containers that share one data volume. Each must exit with 0 on SIGTERM."""
+    data, log_path = image.new_volume("/data", tmp_path / "data"), tmp_path / "log"
+
+    @contextlib.contextmanager
+    def start(arguments=None, env=None, port=8000, models_at="/models"):
+        mounts = {models_at: (models, "ro"), "/data": (data, "rw")}
+        with image.running(log_path, arguments, mounts=mounts, env=env) as (container, first):
+
+            def ready():
+                time.sleep(0.2)
+                assert container.poll() is None, log_path.read_text()
+                return fetch(f"http://127.0.0.1:{port}/v2/health/ready")
+
+            wait_for(ready, seconds=120)
+            yield first
+            first.terminate()
+            assert container.wait(30) == 0
+        assert "Traceback" not in log_path.read_text(), log_path.read_text()
+
+    return start
+
+
+def test_the_image_has_no_compiler(image):
+    programs = {
+        path.name for folder in ("usr/bin", "opt/lowbit/bin") for path in (image.root / folder).iterdir()
+    }
+    assert "lowbit" in programs
+    assert programs.isdisjoint({"cc", "gcc", "clang", "as", "ld", "make", "cmake"})
+
+
+def test_it_serves_a_bundle_to_the_sdk(image, serving):
+    kind, *health_check = image.config["Healthcheck"]["Test"]
+    assert kind == "CMD"
+    assert attempt(*image.command(health_check)).returncode == 1
+    with serving() as first, Client("http://127.0.0.1:8000") as client:
+        run(*image.command(health_check))
+        assert_product(client.infer("linear", {"x": X}))
+        assert {process.uids().effective for process in (first, *first.children())} == {10001}
+        inside = Path(f"/proc/{first.pid}/root")
+        assert list((inside / "dev/shm").iterdir()) == []
+        with pytest.raises(OSError, match="Read-only"):
+            (inside / "tmp/file").touch()
+        for page in ("", "docs"):
+            assert "<html" in fetch(f"http://127.0.0.1:8000/{page}")
+
+
+def test_compiled_models_and_jobs_outlive_the_container(models, serving):
+    env = {"LOWBIT_ADMIN_KEY": "admin"}
+    with serving(env=env), Client("http://127.0.0.1:8000", "admin") as client:
+        client.compile("made-here", models / "linear.onnx").result(timeout=120)
+        job_id = client.submit("made-here", {"x": X}).id
+    with serving(env=env), Client("http://127.0.0.1:8000") as client:
+        assert_product(client.job(job_id).result(timeout=60))
+        assert_product(client.infer("made-here", {"x": X}))
+
+
+def test_it_runs_the_charts_container_and_passes_its_probes(serving):
+    only = ["--show-only=templates/deployment.yaml", "--set=image.repository=lowbit,shutdown.delaySeconds=1"]
+    (container,) = yaml.safe_load(run("helm", "template", CHART, *only))["spec"]["template"]["spec"][
+        "containers"
+    ]
+    env = {entry["name"]: entry["valueFrom"]["secretKeyRef"]["key"] for entry in container["env"]}
+    url = f"http://127.0.0.1:{container['ports'][0]['containerPort']}"
+    with serving(container["args"], env), Client(url, "api-key") as client:
+        for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
+            assert fetch(url + container[probe]["httpGet"]["path"])
+        assert fetch(f"{url}/v2/models/linear") is None
+        assert_product(client.infer("linear", {"x": X}))
+
+
+def test_it_runs_the_kserve_runtimes_container(serving):
+    (container,) = yaml.safe_load((CHECKOUT / "deploy/kserve/runtime.yaml").read_text())["spec"]["containers"]
+    port = container["ports"][0]["containerPort"]
+    with (
+        serving(container["args"], port=port, models_at="/mnt/models"),
+        Client(f"127.0.0.1:{port}") as client,
+    ):
+        assert_product(client.infer("linear", {"x": X}))
