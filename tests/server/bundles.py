@@ -1,5 +1,6 @@
 """Small fp32 bundles with answers that are known by heart, written without the compiler."""
 
+import msgspec
 import numpy as np
 from onnx import TensorProto, helper, parser
 
@@ -11,11 +12,22 @@ from lowbit.bundle.manifest import (
     TensorSpec,
     VariableSpec,
 )
+from lowbit.bundle.report import Report
 from lowbit.bundle.writer import write_bundle
 
 ECHO_TYPES = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 string".split()  # noqa: SIM905
 FOREVER = 2**62
 TABLE = np.arange(10, dtype=np.float32) * 1.5
+REPORT = Report(
+    precision="fp32",
+    source_bytes=0,
+    measured_on="nothing",
+    samples=0,
+    outputs=(),
+    layers=(),
+    passes=(),
+    notes=(),
+)
 
 
 def _parse(text):
@@ -48,7 +60,7 @@ def _write(path, model, batchable=False, variables=None, graph=None):
     )
     members = {
         GRAPH_MEMBER: [graph or model.SerializeToString()],
-        REPORT_MEMBER: [b'{"precision": "fp32"}'],
+        REPORT_MEMBER: [msgspec.json.encode(REPORT)],
         WEIGHTS_MEMBER: [bytes(64)],
         **{name: [value.tobytes()] for name, value in variables.items()},
     }

@@ -8,12 +8,21 @@ from starlette.types import ASGIApp
 from lowbit.api.access import Access
 from lowbit.api.errors import error_reply, translate
 from lowbit.api.gate import Gate
-from lowbit.api.routes import health, models, pages, quantize, statistics
+from lowbit.api.routes import health, models, pages, quantize, repository, statistics, variables
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
 
 # Statistics come before models, or /v2/models/stats would be read as a model's name.
-_ROUTERS = (health.router, statistics.router, models.router, quantize.router, pages.router)
+_ROUTERS = (
+    health.router,
+    statistics.router,
+    models.router,
+    quantize.router,
+    repository.index_router,
+    repository.router,
+    variables.router,
+    pages.router,
+)
 
 
 def create_app(service: Service) -> ASGIApp:

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from lowbit.api.reply import JSON_TYPE, Reply
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import (
+    ConflictError,
     DeadlineError,
     InternalError,
     NotFoundError,
@@ -54,6 +55,7 @@ _STATUSES: dict[type, int] = {
     NotFoundError: 404,
     MethodError: 405,
     StalledBodyError: 408,
+    ConflictError: 409,
     TooLargeError: 413,
     QueueFullError: 429,
     CallerGoneError: 499,
@@ -85,8 +87,12 @@ class _ClosingReply(Response):
         await send({"type": "http.response.body"})
 
 
+def status_of(error: LowbitError) -> int:
+    return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+
+
 def error_reply(error: LowbitError) -> Response:
-    status = next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
+    status = status_of(error)
     body = orjson.dumps({"error": describe(error), "code": error.code})
     if status in (408, 413):
         return _ClosingReply(body, status, media_type="application/json")

@@ -4,7 +4,7 @@ from __future__ import annotations  # or nested functions build their annotation
 
 import asyncio
 import zlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from starlette.types import Receive, Scope
@@ -49,8 +49,13 @@ class Exchange:
             raise _too_large("The body is", max_bytes, flag)
         return size_bytes
 
-    async def read_body(self, charge: Callable[[int], None] | None = None) -> bytes | bytearray:
-        """The whole body, decompressed. ``charge`` hears of each piece first, and may raise."""
+    async def read_body(
+        self, charge: Callable[[int], None] | None = None, limit: tuple[int, str] | None = None
+    ) -> bytes | bytearray:
+        """The whole body, decompressed. ``charge`` hears of each piece first, and may raise.
+
+        ``limit`` replaces the usual one with a number of bytes and the flag that sets it.
+        """
         body: bytes | bytearray = b""
 
         def keep(piece: bytes) -> None:
@@ -64,11 +69,17 @@ class Exchange:
             else:
                 body += piece
 
-        await self.stream_body(keep, self._settings.max_body_bytes, "--max-body-bytes")
+        max_bytes, flag = limit or (self._settings.max_body_bytes, "--max-body-bytes")
+        await self.stream_body(keep, max_bytes, flag)
         return body
 
-    async def stream_body(self, sink: Sink, max_bytes: int, flag: str) -> None:
-        """Hands the body to ``sink`` in decompressed pieces. ``flag`` sets ``max_bytes``."""
+    async def stream_body(
+        self, sink: Sink, max_bytes: int, flag: str, pace: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        """Hands the body to ``sink`` in decompressed pieces, and awaits ``pace`` between reads.
+
+        ``flag`` sets ``max_bytes``.
+        """
         self.declared_bytes(max_bytes, flag)
         encoding = self.headers.get(b"content-encoding", b"identity").lower()
         inflater = None if encoding == b"identity" else _Inflater(encoding, self._settings)
@@ -98,6 +109,8 @@ class Exchange:
                         break
                     if received_bytes % _MIB < len(piece):
                         restart_clock()
+                    if pace is not None:
+                        await pace()
         except TimeoutError:
             raise StalledBodyError(
                 f"The body stalled at byte {received_bytes}; send faster or raise --body-timeout-seconds."

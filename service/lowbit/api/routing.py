@@ -30,9 +30,10 @@ async def _exchange(request: Request) -> Exchange:
 
 ServiceOf = Annotated[Service, Depends(_service)]
 ExchangeOf = Annotated[Exchange, Depends(_exchange)]
+NameOf = Annotated[str, Path(examples=["m"])]
 
 
-async def _model(name: str, request: Request, service: ServiceOf) -> ServedModel:
+async def _model(name: NameOf, request: Request, service: ServiceOf) -> ServedModel:
     return service.registry.resolve(name, request.path_params.get("version"))
 
 

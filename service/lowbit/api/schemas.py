@@ -140,3 +140,9 @@ def envelope_responses(example: dict[str, Any]) -> dict[int | str, dict[str, Any
         ["outputs"], model_name=_TEXT, model_version=_TEXT, id=_TEXT, parameters=_PARAMETERS, outputs=_TENSORS
     )
     return {200: {"description": "The output tensors.", "content": _content(schema, example)}}
+
+
+def optional_body(kind: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
+    """For the ``openapi_extra`` of a route that reads its JSON itself."""
+    content = {"application/json": {"schema": kind.model_json_schema(), "example": example}}
+    return {"requestBody": {"required": False, "content": content}}

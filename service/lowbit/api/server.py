@@ -91,7 +91,8 @@ class _Server(uvicorn.Server):
     async def _announce(self) -> None:
         await self._service.started.wait()
         names = sorted({model.name for model in self._service.registry.models()})
-        if self._service.sources and not names:
+        # With uploads alone it stays up, or nobody could replace a broken one.
+        if self._service.settings.paths and self._service.registry.failures and not names:
             self.nothing_loaded = self.should_exit = True
             return
         gc.freeze()  # later collections need not walk the web stack's objects

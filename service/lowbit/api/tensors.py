@@ -20,11 +20,14 @@ _INLINE_VALUES = 32 << 10
 
 
 async def read_envelope(
-    exchange: Exchange, settings: Settings, charge: Callable[[int], None] | None = None
+    exchange: Exchange,
+    settings: Settings,
+    charge: Callable[[int], None] | None = None,
+    limit: tuple[int, str] | None = None,
 ) -> Envelope:
     """Content-Type is ignored: stock clients send none, or a wrong one."""
     json_bytes = exchange.size_header(_JSON_LENGTH)
-    body = await exchange.read_body(charge)
+    body = await exchange.read_body(charge, limit)
     if json_bytes is None:
         json_bytes = len(body)
     elif not 0 < json_bytes <= len(body):

@@ -17,15 +17,13 @@ def serve(
         typer.Argument(
             metavar="PATH...",
             envvar="LOWBIT_PATHS",
-            help="Bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit.",
+            help="Bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit. With none, only uploads.",
         ),
     ] = None,
     **options: Any,
 ) -> None:
     """Serve bundles over HTTP, with the Open Inference Protocol."""
-    if not paths:
-        raise InvalidInputError("There is nothing to serve; pass a bundle or a folder of bundles.")
-    settings = Settings(paths=tuple(paths), **options)
+    settings = Settings(paths=tuple(paths or ()), **options)
 
     from lowbit.api.server import run_server
 

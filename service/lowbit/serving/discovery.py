@@ -69,15 +69,15 @@ def _sources(path: Path) -> Iterator[Source]:
         return
     bundles = _bundles(path)
     if bundles and all(parse_version(bundle.stem) for bundle in bundles):  # one model's own folder
-        yield from _versions(path.resolve().name, path)
+        yield from versions_in(path.resolve().name, path)
         return
     yield from (Source(bundle.stem, 1, bundle) for bundle in bundles)
     for entry in _entries(path):
         if entry.is_dir() and os.access(entry, os.R_OK | os.X_OK):  # a volume has a closed lost+found
-            yield from _versions(entry.name, entry)
+            yield from versions_in(entry.name, entry)
 
 
-def _versions(name: str, folder: Path) -> Iterator[Source]:
+def versions_in(name: str, folder: Path) -> Iterator[Source]:
     for bundle in _bundles(folder):
         if version := parse_version(bundle.stem):
             yield Source(name, version, bundle)

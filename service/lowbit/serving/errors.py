@@ -7,6 +7,20 @@ class NotFoundError(LowbitError):
     code = "not_found"
 
 
+class ConflictError(LowbitError):
+    """The request does not fit the present state."""
+
+    code = "conflict"
+
+
+class JobNotFinishedError(ConflictError):
+    code = "job_not_finished"
+
+
+class JobCancelledError(ConflictError):
+    code = "job_cancelled"
+
+
 class TooLargeError(LowbitError):
     code = "too_large"
 
@@ -24,7 +38,7 @@ class DeadlineError(LowbitError):
 
 
 class StorageError(LowbitError):
-    """The data folder cannot be written."""
+    """The data folder cannot be written, or what is there cannot be read."""
 
     code = "storage_failed"
 

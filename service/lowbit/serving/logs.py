@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from lowbit.errors import LowbitError
+
 
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -32,3 +34,21 @@ def configure_logging(log_format: str) -> None:
     handler.setFormatter(_TextFormatter() if as_text else _JsonFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("lowbit").setLevel(logging.INFO)
+
+
+class Complaint:
+    """For a loop that keeps trying: a lasting problem is logged once."""
+
+    def __init__(self, log: logging.Logger, consequence: str) -> None:
+        self._log = log
+        self._consequence = consequence
+        self._last = ""
+
+    def make(self, error: Exception) -> None:
+        if str(error) != self._last:
+            bug = None if isinstance(error, LowbitError) else error
+            self._log.warning("%s: %s", self._consequence, error, exc_info=bug)
+        self._last = str(error)
+
+    def clear(self) -> None:
+        self._last = ""

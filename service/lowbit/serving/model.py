@@ -12,6 +12,8 @@ from lowbit.serving.dispatcher import Dispatcher
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.metrics import ModelMetrics
 from lowbit.serving.settings import Settings
+from lowbit.serving.value_store import ValueStore
+from lowbit.serving.variables import ModelVariables
 from lowbit.workers.messages import Load, Tensors
 from lowbit.workers.pool import PoolPlan
 
@@ -45,6 +47,8 @@ class ServedModel:
         )
         self.dispatcher = Dispatcher(plan, settings, self.metrics)
         self.pool = self.dispatcher.pool
+        values = ValueStore(settings.data_dir, self.name, self.bundle.digest)
+        self.variables = ModelVariables(self.bundle, values, self.pool)
         self._copy = copy
         self._loop = asyncio.get_running_loop()
         self._stopped = False
@@ -85,4 +89,5 @@ class ServedModel:
     async def stop(self) -> None:
         self.abort()
         await self.pool.stop()
+        await self.variables.close()
         self._copy.release()

@@ -1,10 +1,8 @@
 """Which versions of which models take requests. Versions can come and go while the server runs."""
 
 import asyncio
-import contextlib
 import logging
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable
 
 from lowbit.errors import LowbitError
 from lowbit.runtime.quota import cpu_quota
@@ -20,6 +18,8 @@ _NAMES_IN_ERRORS = 20
 
 
 class Registry:
+    """The caller runs one load or unload at a time for each version."""
+
     def __init__(self, settings: Settings) -> None:
         self.pins: dict[str, int] = {}
         """Default versions. A model without a pin defaults to its highest loaded version."""
@@ -30,7 +30,6 @@ class Registry:
         self._cache = BundleCache(settings.data_dir)
         self._routes: dict[str, dict[int, ServedModel]] = {}
         self._alive: set[ServedModel] = set()  # those in the routes, warming up or draining
-        self._changing: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._load_slots = asyncio.Semaphore(cpu_quota())
 
     def models(self, name: str | None = None) -> list[ServedModel]:
@@ -40,6 +39,9 @@ class Registry:
     def loaded(self, name: str, version: int) -> ServedModel | None:
         return self._routes.get(name, {}).get(version)
 
+    def default_version(self, name: str) -> int | None:
+        return self.pins.get(name) or max(self._routes.get(name, ()), default=None)
+
     def resolve(self, name: str, version: str | None = None) -> ServedModel:
         """Take a ticket or submit before the next ``await``; a swap then waits for the request."""
         if versions := self._routes.get(name):
@@ -48,47 +50,53 @@ class Registry:
                 return versions[number]
         raise self._explain_absence(name, version)
 
-    async def load(self, source: Source) -> ServedModel:
-        """Warms a version up, then routes to it. One that it replaces drains; a failure changes nothing."""
+    async def load(self, source: Source, keep: Callable[[], Source] | None = None) -> ServedModel:
+        """Warms a version up, then routes to it. One that it replaces drains; a failure changes nothing.
+
+        For an upload, ``keep`` runs in a thread between the two, and says where it has put the bundle.
+        """
         key = (source.name, source.version)
-        async with self._changing[source.name]:
-            self.loading.add(key)
-            try:
-                model = await self._warm_up(source)
-            except LowbitError as error:
+        self.loading.add(key)
+        try:
+            model = await self._warm_up(source, keep)
+        except LowbitError as error:
+            if keep is None:
                 self.failures[key] = str(error)
-                _log.error("Cannot load %r version %d: %s", *key, error)
-                raise
-            finally:
-                self.loading.discard(key)
-            self.failures.pop(key, None)
-            replaced = self.loaded(*key)
-            self._routes.setdefault(source.name, {})[source.version] = model
-        _log.info("Loaded %s (%s) from %s", model.label, model.manifest.precision, source.path)
+            _log.error("Cannot load %r version %d: %s", *key, error)
+            raise
+        finally:
+            self.loading.discard(key)
+        self.failures.pop(key, None)
+        replaced = self.loaded(*key)
+        self._routes.setdefault(source.name, {})[source.version] = model
+        _log.info("Loaded %s (%s) from %s", model.label, model.manifest.precision, model.source.path)
         if replaced is not None:
             await self._retire(replaced)
         return model
 
-    async def load_all(self, sources: Iterable[Source]) -> None:
-        """Failures are recorded, not raised. Highest versions go first, so that no default changes midway."""
+    async def unload(self, name: str, *versions: int) -> None:
+        """Stops routing to these versions, all at once, and returns when they have drained."""
+        routes = self._routes.get(name, {})
+        models = [routes.pop(version) for version in versions if version in routes]
+        if not routes:
+            self._routes.pop(name, None)
+        await asyncio.gather(*map(self._retire, models))
 
-        async def load(source: Source) -> None:
-            with contextlib.suppress(LowbitError):
-                await self.load(source)
+    async def refresh_variables(self, name: str | None = None, digest: str | None = None) -> None:
+        """Versions that are warming up or draining answer requests too, so they are included."""
+        models = [
+            model
+            for model in self._alive
+            if model.variables.specs and name in (None, model.name) and digest in (None, model.bundle.digest)
+        ]
+        outcomes = await asyncio.gather(
+            *(each.variables.refresh() for each in models), return_exceptions=True
+        )
+        for error in filter(None, outcomes):
+            raise error
 
-        ordered = sorted(sources, key=lambda source: -source.version)
-        self.loading.update((source.name, source.version) for source in ordered)
-        await asyncio.gather(*map(load, ordered))
+    async def prune_cache(self) -> None:
         await asyncio.to_thread(self._cache.prune)
-
-    async def unload(self, name: str, version: int) -> None:
-        """Stops routing to a version, and returns once it has drained."""
-        async with self._changing[name]:
-            model = self.resolve(name, str(version))
-            del self._routes[name][version]
-            if not self._routes[name]:
-                del self._routes[name]
-        await self._retire(model)
 
     def abort(self) -> None:
         for model in self._alive:
@@ -97,16 +105,20 @@ class Registry:
     async def close(self) -> None:
         await asyncio.gather(*(model.stop() for model in self._alive))
 
-    async def _warm_up(self, source: Source) -> ServedModel:
+    async def _warm_up(self, source: Source, keep: Callable[[], Source] | None) -> ServedModel:
         check_model_name(source.name)
         async with self._load_slots:
             copy = await asyncio.to_thread(self._cache.acquire, source.path)
             model = ServedModel(source, copy, self._settings)
             self._alive.add(model)
             try:
+                await model.variables.refresh()
                 await model.pool.start()
+                if keep is not None:
+                    model.source = await asyncio.to_thread(keep)
             except BaseException:
                 await self._stop(model)
+                await self.prune_cache()
                 raise
         return model
 
@@ -115,7 +127,8 @@ class Registry:
             await model.drain(self._settings.request_timeout_seconds)
         finally:
             await self._stop(model)
-        await asyncio.to_thread(self._cache.prune)
+        _log.info("Stopped serving %s", model.label)
+        await self.prune_cache()
 
     async def _stop(self, model: ServedModel) -> None:
         await model.stop()

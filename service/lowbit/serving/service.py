@@ -5,11 +5,14 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator
 
-from lowbit.serving.discovery import discover
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.prometheus import build_collectors
 from lowbit.serving.registry import Registry
+from lowbit.serving.repository import Repository
 from lowbit.serving.settings import Settings
+from lowbit.serving.shelf import Shelf
+from lowbit.serving.staging import Staging
+from lowbit.serving.watching import watch
 
 _log = logging.getLogger(__name__)
 
@@ -18,8 +21,10 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         """Raises at once for a wrong path or a data folder that cannot be written."""
         self.settings = settings
-        self.sources = discover(settings.paths)
+        shelf = Shelf(settings)
         self.registry = Registry(settings)
+        self.repository = Repository(shelf, self.registry, settings)
+        self.staging = Staging(settings.data_dir)
         self.collectors = build_collectors(self.registry)
         self.started = asyncio.Event()
         """Set once every model found at start-up has loaded or failed."""
@@ -38,18 +43,23 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Models load in the background, so that liveness probes are answered meanwhile."""
-        starting = asyncio.create_task(self._start())
+        background = asyncio.create_task(self._run())
         try:
             yield
         finally:
             self.stopping = True
-            starting.cancel()
-            await asyncio.wait([starting])
+            background.cancel()
+            await asyncio.wait([background])
             await self.registry.close()
 
-    async def _start(self) -> None:
+    async def _run(self) -> None:
         try:
-            await self.registry.load_all(self.sources)
+            await asyncio.to_thread(self.staging.sweep)
+            await self.repository.follow_disk()
+            await self.registry.prune_cache()
         except Exception:
             _log.exception("Loading the models failed")
         self.started.set()
+        async with asyncio.TaskGroup() as tasks:
+            if self.settings.watch:
+                tasks.create_task(watch(self.repository, self.registry, self.settings.watch_seconds))

@@ -44,6 +44,11 @@ class Settings:
     )
     drain_seconds: float = _option(25.0, "Server", "Time that accepted requests get at shutdown.", 0)
 
+    watch: bool = _option(
+        False, "Server", "Follow changes in the served paths and the data folder, as replicas must."
+    )
+    watch_seconds: float = _option(1.0, "Server", "How often --watch looks.", 0.05)
+
     workers: int | None = _option(
         None, "Workers", "Workers for each model. Without it, pools grow and shrink within the CPU quota.", 1
     )
@@ -55,6 +60,22 @@ class Settings:
         5.0, "Workers", "Kill a worker that is still running a request this long after its deadline.", 0
     )
     load_timeout_seconds: float = _option(300.0, "Workers", "Time that a worker gets to load and warm up.", 0)
+
+    jobs_db: str | None = _option(
+        None, "Jobs", "A postgresql:// URL. Without it, jobs are in SQLite in the data folder.", shown=False
+    )
+    job_ttl_seconds: float = _option(86400.0, "Jobs", "Keep a finished job and its result this long.", 0.1)
+    job_timeout_seconds: float = _option(
+        600.0, "Jobs", "Deadline for an inference job, once it is running.", 0.001
+    )
+    compile_timeout_seconds: float = _option(
+        3600.0, "Jobs", "Deadline for a compile, once it is running.", 0.001
+    )
+    job_lease_seconds: float = _option(
+        10.0, "Jobs", "Run a job again when its server has been silent for this long.", 1
+    )
+    max_jobs: int = _option(10000, "Jobs", "Unfinished jobs for each model.", 1)
+    max_jobs_bytes: Bytes = _option(4096 * _MIB, "Jobs", "Bytes of unfinished jobs for each model.", 1)
 
     api_key: str | None = _option(None, "Access", "Key for calling models.", shown=False)
     admin_key: str | None = _option(None, "Access", "Key for calling and changing models.", shown=False)
@@ -71,6 +92,9 @@ class Settings:
     max_queue_requests: int = _option(512, "Limits", "Requests in progress for each model.", 1)
     max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of requests in progress for each model.", 1)
     max_body_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a request body as sent.", 1)
+    max_upload_bytes: Bytes = _option(
+        4096 * _MIB, "Limits", "Size of an uploaded bundle, model or variable.", 1
+    )
     max_decompressed_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a body once decompressed.", 1)
     max_tensor_bytes: Bytes = _option(256 * _MIB, "Limits", "Size of one input or output tensor.", 1)
     max_tensor_rank: int = _option(16, "Limits", "Dimensions of an input tensor.", 0)

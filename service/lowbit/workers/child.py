@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import os
 import resource
 import signal
 import socket
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from lowbit.errors import LowbitError
 from lowbit.workers.executor import Executor
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
+from lowbit.workers.lifetime import exit_with_server
 from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, Step, ToWorker, UseVariables
 
 _READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
@@ -74,16 +74,10 @@ def _run_step(executor: Executor, step: Step, channel: _Channel) -> None:
             reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
 
 
-def _exit_with_server() -> None:
-    """The server holds our stdin open and never writes. This thread works even while an operator is stuck."""
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(0)
-
-
 def main() -> None:
     # A service manager may signal every process at once, but the server must drain before we stop.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_server, daemon=True).start()
+    threading.Thread(target=exit_with_server, daemon=True).start()
     with socket.socket(fileno=int(sys.argv[1])) as connection, contextlib.suppress(ConnectionError):
         connection.setblocking(True)
         _serve(_Channel(connection))

@@ -9,10 +9,10 @@ import numpy as np
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
-from lowbit.bundle.variables import as_feed
 from lowbit.errors import InferenceError
 from lowbit.runtime.session import Session
 from lowbit.workers.messages import Batch, BatchResult, Failure, Load, Tensors
+from lowbit.workers.placement import PlacedVariables
 
 _log = logging.getLogger(__name__)
 
@@ -22,17 +22,14 @@ class Executor:
         bundle = open_bundle(load.bundle_path, verify=False)  # the server verified its private copy
         self._session = Session(bundle, threads=load.threads)
         self._max_output_bytes = load.max_output_bytes
-        self._variable_specs = {spec.name: spec for spec in bundle.manifest.variables}
-        self._variables: Tensors = {}
+        self._variables = PlacedVariables(bundle)
         if bundle.manifest.samples:
             with contextlib.suppress(InferenceError):
-                self._session.run(make_inputs(bundle.manifest.inputs, bundle.manifest.samples))
+                feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
+                self._session.run(feeds, None, self._variables.for_run())
 
     def use_variables(self, paths: Mapping[str, str]) -> None:
-        self._variables = {
-            name: as_feed(self._variable_specs[name], np.memmap(path, mode="r").data)
-            for name, path in paths.items()
-        }
+        self._variables.use(paths)
 
     def run(self, batch: Batch) -> BatchResult:
         """When the joined run fails, each member runs alone, so that only the bad ones fail."""
@@ -59,7 +56,7 @@ class Executor:
 
     def _run_alone(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
         try:
-            outputs = self._session.run(feeds, names, self._variables)
+            outputs = self._session.run(feeds, names, self._variables.for_run())
         except InferenceError as error:
             return Failure(str(error), bad_input=True)
         except MemoryError:

@@ -19,13 +19,19 @@ _BLAS_THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_SECRET_VARIABLES = ("LOWBIT_API_KEY", "LOWBIT_ADMIN_KEY")
+_SECRET_VARIABLES = ("LOWBIT_API_KEY", "LOWBIT_ADMIN_KEY", "LOWBIT_JOBS_DB", "PGPASSWORD")
 
 
 def child_environment() -> dict[str, str]:
     """Ours without the keys, and with no BLAS pool sized for the whole host."""
     inherited = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
     return inherited | dict.fromkeys(_BLAS_THREAD_VARIABLES, "1")
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with status {status}"
+    return f"died of signal {-status} ({signal.strsignal(-status)})"
 
 
 class Worker(asyncio.Protocol):
@@ -96,9 +102,7 @@ class Worker(asyncio.Protocol):
         status = await self._process.wait()
         if self._process.stdin is not None:
             self._process.stdin.close()
-        if status >= 0:
-            return f"exited with status {status}"
-        return f"died of signal {-status} ({signal.strsignal(-status)})"
+        return describe_exit(status)
 
     def data_received(self, data: bytes) -> None:
         for message in self._decoder.feed(data):

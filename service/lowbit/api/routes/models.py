@@ -3,6 +3,7 @@
 from importlib import metadata
 from typing import Any
 
+import msgspec
 from fastapi import Response
 
 from lowbit.api import inference, schemas
@@ -10,7 +11,8 @@ from lowbit.api.access import Role
 from lowbit.api.reply import JSON_TYPE, Reply
 from lowbit.api.routing import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.wire.datatypes import DATATYPES
-from lowbit.bundle.manifest import REPORT_MEMBER, TensorSpec
+from lowbit.bundle.manifest import TensorSpec
+from lowbit.bundle.report import read_report
 from lowbit.kernels.library import active_isa
 
 router = make_router("models", Role.CALLER)
@@ -21,7 +23,7 @@ except metadata.PackageNotFoundError:  # run from a source tree
     VERSION = "unknown"
 
 _PLATFORM = "onnx_onnxv1"
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "statistics"]
+_EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
 _EXAMPLE_TENSOR = {"datatype": "FP32", "shape": [1, 2], "data": [0.5, 1.5]}
 
 
@@ -79,7 +81,7 @@ async def model_config(model: ModelOf, service: ServiceOf) -> schemas.ModelConfi
 @model_route(router, "GET", "/report", response_model=dict[str, Any])
 async def model_report(model: ModelOf) -> Response:
     """The report that compiling wrote into the bundle."""
-    return Reply([model.bundle.member(REPORT_MEMBER)], [JSON_TYPE])
+    return Reply([msgspec.json.encode(read_report(model.bundle))], [JSON_TYPE])
 
 
 @model_route(

@@ -1,0 +1,81 @@
+"""A process that compiles one uploaded model. It reads a CompileOrder, and writes a line for each event."""
+
+import os
+import signal
+import sys
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+from lowbit.compiler.job import Job
+from lowbit.compiler.options import parse_options
+from lowbit.compiler.pipeline import run_job
+from lowbit.errors import LowbitError, ModelError
+from lowbit.workers.compiling import CompileOrder, Progress, Refusal
+from lowbit.workers.lifetime import exit_with_server
+
+_NICENESS = 10  # inference comes first
+
+
+def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
+    """By the schema, so that no place where ONNX allows a tensor is missed."""
+    if isinstance(message, onnx.TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for child in (value,) if isinstance(value, Message) else value:
+                yield from _tensors(child)
+
+
+def _refuse_external_data(path: Path) -> None:
+    try:
+        model = onnx.ModelProto.FromString(path.read_bytes())
+    except (DecodeError, OSError):
+        return  # the compiler explains what is wrong with the file
+    for tensor in _tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            raise ModelError(
+                f"Tensor {tensor.name!r} is in another file, which an uploaded model may not read; save the"
+                " model as one file, or compile it yourself and upload the bundle."
+            )
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the server ends us, and puts the job back in the queue
+    order = msgspec.json.decode(sys.stdin.buffer.readline(), type=CompileOrder)
+    threading.Thread(target=exit_with_server, daemon=True).start()
+    os.nice(_NICENESS)
+    events = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is not an event
+
+    def tell(event: Progress | Refusal) -> None:
+        events.write(msgspec.json.encode(event) + b"\n")
+
+    try:
+        _refuse_external_data(Path(order.model_path))
+        job = Job(
+            Path(order.model_path),
+            Path(order.output_path),
+            parse_options(**order.options),
+            lambda stage, fraction: tell(Progress(stage, float(fraction))),
+            order.calibration_path and Path(order.calibration_path),
+        )
+        run_job(job)
+    except (LowbitError, OSError) as error:
+        code = error.code if isinstance(error, LowbitError) else None
+        tell(Refusal(str(error).encode(errors="backslashreplace").decode(), code))
+    except MemoryError:
+        tell(
+            Refusal(
+                "Compiling ran out of memory; compile it elsewhere and upload the bundle.", ModelError.code
+            )
+        )
+
+
+if __name__ == "__main__":
+    main()
