@@ -117,6 +117,28 @@ def test_constant_folding_merges_batch_normalisation(tmp_path):
     assert compiled.operators == ["Transpose", "ai.lowbit.Conv", "Transpose"]
 
 
+@pytest.mark.parametrize(
+    ("step", "number", "stays"),
+    [
+        ("Add(a, k)", 1e-12, True),
+        ("Sub(a, k)", 1e-9, True),
+        ("Mul(k, a)", 1.000001, True),
+        ("Div(a, k)", 0.999999, True),
+        ("Sub(k, a)", 0, True),
+        ("Div(k, a)", 1, True),
+        ("Add(k, a)", 0, False),
+        ("Sub(a, k)", 0, False),
+        ("Mul(k, a)", 1, False),
+        ("Div(a, k)", 1, False),
+    ],
+)
+def test_constant_folding_drops_only_arithmetic_that_changes_nothing(tmp_path, step, number, stays):
+    text = f"g (float[n, 64] x) => (float[n, 64] y) {{ a = Abs(x) b = {step} y = Neg(b) }}"
+    compiled = build(tmp_path, parse(text, k=np.float32(number))).check(0, x=X * np.float32(1e-12))
+    assert compiled.operators == ["Abs", *[step[:3]] * stays, "Neg"]
+    assert "constant_folding" in compiled.report.passes
+
+
 def indexed(table):
     return parse(
         """g (int64[n] ids, int64[n] mask, int64[n] count) => (float[n, 64] y, int64[n] z, int64[n] big) {
