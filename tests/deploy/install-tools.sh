@@ -17,6 +17,12 @@ if [ ! -x "$tools/debian/usr/bin/promtool" ]; then
     (cd "$tools" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb debian && rm prometheus_*.deb)
 fi
 
+# Stands in for the image's base, so that no image registry is needed.
+if [ ! -f "$tools/base.tar" ]; then
+    mmdebstrap --quiet --variant=apt --include=python3,python3-venv,ca-certificates bookworm "$tools/partial.tar"
+    mv "$tools/partial.tar" "$tools/base.tar"
+fi
+
 # Ray gets an environment of its own, as it does on a cluster. This also checks that the extras resolve.
 [ -d "$tools/ray" ] || "${PYTHON:-python3}" -m venv "$tools/ray"
 "$tools/ray/bin/python" -m pip install --quiet '.[ray,postgres]'
