@@ -66,8 +66,11 @@ test: lint
 test-slow: .venv/installed-dev
 	$(SLOW) tests/server tests/jobs tests/repository tests/variables
 
-test-postgres test-browser test-models test-install: test-%: .venv/installed-dev
+test-postgres test-browser test-install: test-%: .venv/installed-dev
 	$(SLOW) tests/$*
+
+test-models: .venv/installed-dev
+	LOWBIT_TEST_MODELS=build/models $(SLOW) tests/models tests/docs
 
 conformance soak: .venv/installed-dev
 	$(SLOW) tests/$@

@@ -1,4 +1,4 @@
-"""lowbit beside KServe, MLServer and mosec: requests a second on loopback, and the accuracy of the answers."""
+"""lowbit beside KServe, MLServer and mosec: requests a second on loopback, and the answers' accuracy."""
 
 import argparse
 import statistics
@@ -136,7 +136,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     for name in arguments.cases:
         case = CASES[name](arguments)
-        method = f"{tables.describe_machine()}; {cpu_quota()} CPUs; {arguments.rounds} rounds of {arguments.seconds} s."
+        rounds = f"{arguments.rounds} rounds of {arguments.seconds} s"
+        method = f"{tables.describe_machine()}; {cpu_quota()} CPUs; {rounds}."
         section = "\n\n".join([f"### Serving {case.title}", tables.table(measure(case, arguments)), method])
         print(section, end="\n\n", flush=True)
         if arguments.write:

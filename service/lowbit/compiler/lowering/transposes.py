@@ -12,7 +12,7 @@ from lowbit.kernels.library import DOMAIN
 
 def cancel_transposes(builder: Builder) -> None:
     for node in nodes(builder.model):
-        if not is_op(node, "Transpose", "Shape") or node.outputs[0].is_graph_output():
+        if not is_op(node, "Transpose", "Shape"):
             continue
         if node.op_type == "Transpose":
             _move_above_rounding(builder, node)
@@ -26,7 +26,15 @@ def cancel_transposes(builder: Builder) -> None:
                 node.outputs[0], builder.add("Gather", builder.add("Shape", operand(source, 0)), axes)
             )
         elif second := attribute(node, "perm"):
-            node.outputs[0].replace_all_uses_with(builder.transpose(operand(node, 0), second))
+            _redirect(builder, node.outputs[0], builder.transpose(operand(node, 0), second))
+
+
+def _redirect(builder: Builder, old: ir.Value, new: ir.Value) -> None:
+    """``new`` keeps its own name, which may be that of an input or of another output."""
+    if old.is_graph_output():
+        builder.replace(old, builder.add("Identity", new))
+    else:
+        old.replace_all_uses_with(new)
 
 
 def _move_above_rounding(builder: Builder, transpose: ir.Node) -> None:
@@ -37,6 +45,4 @@ def _move_above_rounding(builder: Builder, transpose: ir.Node) -> None:
     if is_op(operand(rounding, 0).producer(), "Transpose"):
         moved = builder.before(transpose).transpose(operand(rounding, 0), order)
         attributes = {name: each.value for name, each in rounding.attributes.items()}
-        transpose.outputs[0].replace_all_uses_with(
-            builder.add("RoundFp8", moved, domain=DOMAIN, **attributes)
-        )
+        _redirect(builder, transpose.outputs[0], builder.add("RoundFp8", moved, domain=DOMAIN, **attributes))

@@ -22,11 +22,11 @@ typedef struct {
     int64_t dims[LB_MAX_RANK];
 } lb_tensor;
 
-/* An operator with one float output. `create` fills a zeroed kernel of `kernel_bytes`. */
+/* An operator with one output. `create` fills a zeroed kernel of `kernel_bytes`. */
 typedef struct {
     const char *name;
     size_t required_inputs, inputs;
-    int input_types[LB_MAX_INPUTS];
+    int input_types[LB_MAX_INPUTS], output_type;
     size_t kernel_bytes;
     ort_status *(*create)(const ort_node *, void *kernel);
     ort_status *(*compute)(const void *kernel, ort_context *, const lb_tensor *inputs);

@@ -77,5 +77,5 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
 }
 
 const lb_operator lb_attention = {
-    "Attention",     3,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT},
+    "Attention",     3,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT}, LB_ORT_FLOAT,
     sizeof(lb_head), create, compute};

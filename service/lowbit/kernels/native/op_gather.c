@@ -50,6 +50,7 @@ static ort_status *compute_decode(const void *self, ort_context *context, const 
                    (lb_tensor){.rank = 1, .size = rows, .dims = {(int64_t)rows}});
 }
 
-const lb_operator lb_gather = {"Gather",      2, 2, {LB_ORT_UINT8, LB_ORT_INT64}, sizeof(lb_weights), create,
-                               compute_gather};
-const lb_operator lb_decode = {"Decode", 1, 1, {LB_ORT_UINT8}, sizeof(lb_weights), create, compute_decode};
+const lb_operator lb_gather = {
+    "Gather", 2, 2, {LB_ORT_UINT8, LB_ORT_INT64}, LB_ORT_FLOAT, sizeof(lb_weights), create, compute_gather};
+const lb_operator lb_decode = {"Decode",      1, 1, {LB_ORT_UINT8}, LB_ORT_FLOAT, sizeof(lb_weights), create,
+                               compute_decode};

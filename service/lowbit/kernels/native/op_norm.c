@@ -62,5 +62,5 @@ static ort_status *compute(const void *kernel, ort_context *context, const lb_te
 }
 
 const lb_operator lb_layer_norm = {
-    "LayerNorm",     2,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT},
+    "LayerNorm",     2,      4,      {LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_FLOAT}, LB_ORT_FLOAT,
     sizeof(lb_norm), create, compute};

@@ -1,8 +1,11 @@
-/* MatMul and Conv: activation(x * weights + bias + residual), with inputs in that order. */
+/* MatMul and Conv: activation(x * weights + bias + residual), with inputs in that order.
+ *
+ * Products that share an input can take RoundRows(x) last, and so round it once between them. Those bytes
+ * differ between instruction sets, and are never stored. */
 #include "binding.h"
 #include "product.h"
 
-enum { X, WEIGHTS, BIAS, RESIDUAL };
+enum { X, WEIGHTS, BIAS, RESIDUAL, ROUNDED };
 
 typedef struct {
     lb_product product;
@@ -37,12 +40,31 @@ static ort_status *create_conv(const ort_node *node, void *out) {
     return NULL;
 }
 
+static ort_status *attach_input(lb_product *product, const lb_tensor *x) {
+    if (!x->rank || (size_t)x->dims[x->rank - 1] != product->input_width)
+        return lb_refuse("the input has %lld features, but the weight takes %zu",
+                         x->rank ? (long long)x->dims[x->rank - 1] : 0, product->input_width);
+    product->input = x->data;
+    product->input_rows = x->size / product->input_width;
+    return NULL;
+}
+
+static ort_status *compute_round_rows(const void *self, ort_context *context, const lb_tensor *inputs) {
+    lb_product product = ((const kernel *)self)->product;
+    LB_TRY(attach_input(&product, &inputs[X]));
+    lb_tensor y = {.rank = 1, .dims = {(int64_t)lb_rounded_bytes(&product)}};
+    LB_TRY(lb_allocate_output(context, &y));
+    lb_round_input(&product, y.data, lb_context_threads(context));
+    return NULL;
+}
+
 /* `y` has the output's shape but for its last axis. */
 static ort_status *multiply(lb_product product, ort_context *context, const lb_tensor *inputs, lb_tensor y) {
-    const lb_tensor *x = &inputs[X], *residual = &inputs[RESIDUAL];
-    if (!x->rank || (size_t)x->dims[x->rank - 1] != product.input_width)
-        return lb_refuse("the input has %lld features, but the weight takes %zu",
-                         x->rank ? (long long)x->dims[x->rank - 1] : 0, product.input_width);
+    const lb_tensor *residual = &inputs[RESIDUAL], *rounded = &inputs[ROUNDED];
+    LB_TRY(attach_input(&product, &inputs[X]));
+    if (rounded->present &&
+        (rounded->size != lb_rounded_bytes(&product) || (uintptr_t)rounded->data % sizeof(float)))
+        return lb_refuse("the rounded rows are not those of the input");
     LB_TRY(lb_attach_weights(&product.weights, &inputs[WEIGHTS]));
     y.dims[y.rank - 1] = (int64_t)product.weights.columns;
     if (inputs[BIAS].present && inputs[BIAS].size != product.weights.columns)
@@ -51,8 +73,7 @@ static ort_status *multiply(lb_product product, ort_context *context, const lb_t
         (residual->rank != y.rank || memcmp(residual->dims, y.dims, y.rank * sizeof *y.dims)))
         return lb_refuse("the tensor added to the product must have the product's shape");
     LB_TRY(lb_allocate_output(context, &y));
-    product.input = x->data;
-    product.input_rows = x->size / product.input_width;
+    product.rounded = rounded->data;
     product.bias = inputs[BIAS].data;
     product.residual = residual->data;
     product.output = y.data;
@@ -84,6 +105,8 @@ static ort_status *compute_conv(const void *shared, ort_context *context, const 
 }
 
 #define INPUTS \
-    2, 4, { LB_ORT_FLOAT, LB_ORT_UINT8, LB_ORT_FLOAT, LB_ORT_FLOAT }
-const lb_operator lb_matmul = {"MatMul", INPUTS, sizeof(kernel), create_matmul, compute_matmul};
-const lb_operator lb_conv = {"Conv", INPUTS, sizeof(kernel), create_conv, compute_conv};
+    2, 5, { LB_ORT_FLOAT, LB_ORT_UINT8, LB_ORT_FLOAT, LB_ORT_FLOAT, LB_ORT_UINT8 }
+const lb_operator lb_matmul = {"MatMul", INPUTS, LB_ORT_FLOAT, sizeof(kernel), create_matmul, compute_matmul};
+const lb_operator lb_conv = {"Conv", INPUTS, LB_ORT_FLOAT, sizeof(kernel), create_conv, compute_conv};
+const lb_operator lb_round_rows = {
+    "RoundRows", 1, 1, {LB_ORT_FLOAT}, LB_ORT_UINT8, sizeof(kernel), create_matmul, compute_round_rows};

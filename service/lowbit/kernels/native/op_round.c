@@ -28,4 +28,5 @@ static ort_status *compute(const void *grid, ort_context *context, const lb_tens
     return NULL;
 }
 
-const lb_operator lb_round_fp8 = {"RoundFp8", 1, 1, {LB_ORT_FLOAT}, sizeof(lb_fp8_grid), create, compute};
+const lb_operator lb_round_fp8 = {"RoundFp8",          1,      1,      {LB_ORT_FLOAT}, LB_ORT_FLOAT,
+                                  sizeof(lb_fp8_grid), create, compute};

@@ -13,11 +13,11 @@ typedef struct {
     const lb_product *product;
     const lb_isa *isa;
     lb_row_kind kind;
-    size_t taps, row_bytes, rounding_rows, block_rows, panel_blocks;
-    uint8_t *rounded;     /* the input's rows as `kind` */
-    const uint8_t *zeros; /* a row of padding, of any kind */
-    bool *needs_floats;   /* for each input row */
-    ptrdiff_t *sources;   /* [tap][output row]: the input row, or -1 for padding; NULL without a window */
+    size_t taps, row_bytes, block_rows, panel_blocks;
+    const uint8_t *rounded;      /* the input's rows as `kind` */
+    const uint8_t *zeros;        /* a row of padding, of any kind */
+    const uint8_t *needs_floats; /* for each input row */
+    ptrdiff_t *sources; /* [tap][output row]: the input row, or -1 for padding; NULL without a window */
 } plan;
 
 typedef struct {
@@ -48,13 +48,33 @@ static ptrdiff_t source_row(const plan *s, size_t tap, size_t row) {
     return s->sources ? s->sources[tap * s->product->output_rows + row] : (ptrdiff_t)row;
 }
 
+typedef struct {
+    const lb_product *product;
+    size_t task_rows;
+    uint8_t *out; /* the rows, then a byte for each that says whether it needs floats after all */
+} rounding;
+
 static void round_rows(void *argument, size_t task) {
-    const plan *s = argument;
-    const lb_product *p = s->product;
-    for (size_t row = task * s->rounding_rows; row < lb_min((task + 1) * s->rounding_rows, p->input_rows);
-         row++)
-        s->needs_floats[row] = !s->isa->round_row(&p->weights, s->kind, p->input + row * p->input_width,
-                                                  p->input_width, s->rounded + row * s->row_bytes);
+    const rounding *r = argument;
+    const lb_product *p = r->product;
+    const lb_isa *isa = lb_active_isa();
+    const lb_row_kind kind = fastest_kind(p);
+    const size_t row_bytes = lb_row_bytes(&p->weights, kind, p->input_width);
+    uint8_t *needs_floats = r->out + p->input_rows * row_bytes;
+    for (size_t row = task * r->task_rows; row < lb_min((task + 1) * r->task_rows, p->input_rows); row++)
+        needs_floats[row] = !isa->round_row(&p->weights, kind, p->input + row * p->input_width,
+                                            p->input_width, r->out + row * row_bytes);
+}
+
+size_t lb_rounded_bytes(const lb_product *p) {
+    const lb_row_kind kind = fastest_kind(p);
+    return kind == LB_FLOAT_ROWS ? 0 : p->input_rows * (lb_row_bytes(&p->weights, kind, p->input_width) + 1);
+}
+
+void lb_round_input(const lb_product *p, uint8_t *out, lb_threads threads) {
+    rounding r = {p, lb_ceil_div(ROUNDING_VALUES, p->input_width), out};
+    if (lb_rounded_bytes(p))
+        threads.run(threads.pool, round_rows, lb_ceil_div(p->input_rows, r.task_rows), &r);
 }
 
 static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel,
@@ -165,24 +185,22 @@ bool lb_multiply(const lb_product *p, lb_threads threads) {
         .isa = lb_active_isa(),
         .kind = fastest_kind(p),
         .taps = window ? window->kernel[0] * window->kernel[1] : 1,
-        .rounding_rows = lb_ceil_div(ROUNDING_VALUES, p->input_width),
         .block_rows = lb_ceil_div(p->output_rows, row_blocks),
         .panel_blocks = lb_ceil_div(lb_panel_count(&p->weights), BLOCK_PANELS),
     };
     s.row_bytes = lb_row_bytes(&p->weights, s.kind, p->input_width);
-    const size_t rounded_rows = s.kind == LB_FLOAT_ROWS ? 0 : p->input_rows;
     const size_t source_bytes = window ? s.taps * p->output_rows * sizeof(ptrdiff_t) : 0;
     const size_t zero_bytes = window ? p->input_width * sizeof(float) + s.row_bytes : 0;
-    uint8_t *scratch = malloc(source_bytes + zero_bytes + rounded_rows * (s.row_bytes + sizeof(bool)) + 1);
+    uint8_t *scratch = malloc(source_bytes + zero_bytes + (p->rounded ? 0 : lb_rounded_bytes(p)) + 1);
     if (!scratch) return false;
     s.zeros = memset(scratch + source_bytes, 0, zero_bytes);
-    s.rounded = scratch + source_bytes + zero_bytes;
-    s.needs_floats = (bool *)(s.rounded + rounded_rows * s.row_bytes);
+    if (!p->rounded) lb_round_input(p, scratch + source_bytes + zero_bytes, threads);
+    s.rounded = p->rounded ? p->rounded : scratch + source_bytes + zero_bytes;
+    if (s.kind != LB_FLOAT_ROWS) s.needs_floats = s.rounded + p->input_rows * s.row_bytes;
     if (window) {
         s.sources = (ptrdiff_t *)scratch;
         map_window(window, p->output_rows / (window->output[0] * window->output[1]), s.sources);
     }
-    threads.run(threads.pool, round_rows, lb_ceil_div(rounded_rows, s.rounding_rows), &s);
     threads.run(threads.pool, multiply_block, row_blocks * s.panel_blocks, &s);
     free(scratch);
     return true;

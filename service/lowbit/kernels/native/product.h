@@ -21,9 +21,14 @@ typedef struct {
     const float *input;
     size_t input_rows, input_width;
     const float *bias, *residual; /* each may be NULL */
+    const uint8_t *rounded;       /* what lb_round_input made of the input, or NULL to round it here */
     float *output;
     size_t output_rows;
 } lb_product;
+
+/* Products with one input, format and group size can share its rounding. These two read no weights. */
+size_t lb_rounded_bytes(const lb_product *);
+void lb_round_input(const lb_product *, uint8_t *out, lb_threads);
 
 /* False when memory runs out. */
 bool lb_multiply(const lb_product *, lb_threads);

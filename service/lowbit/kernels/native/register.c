@@ -5,9 +5,10 @@
 #include "binding.h"
 #include "isa.h"
 
-extern const lb_operator lb_matmul, lb_conv, lb_gather, lb_decode, lb_round_fp8, lb_attention, lb_layer_norm;
-static const lb_operator *const operators[] = {&lb_matmul,    &lb_conv,      &lb_gather,    &lb_decode,
-                                               &lb_round_fp8, &lb_attention, &lb_layer_norm};
+extern const lb_operator lb_matmul, lb_conv, lb_round_rows, lb_gather, lb_decode, lb_round_fp8, lb_attention,
+    lb_layer_norm;
+static const lb_operator *const operators[] = {&lb_matmul, &lb_conv,      &lb_round_rows, &lb_gather,
+                                               &lb_decode, &lb_round_fp8, &lb_attention,  &lb_layer_norm};
 enum { OPERATOR_COUNT = sizeof operators / sizeof *operators };
 
 typedef struct {
@@ -30,7 +31,7 @@ static int input_need(const ort_op *op, size_t index) {
 }
 static int input_memory(const ort_op *op, size_t index) { return (void)op, (void)index, 0; }
 static size_t output_count(const ort_op *op) { return (void)op, 1; }
-static int output_type(const ort_op *op, size_t index) { return (void)op, (void)index, LB_ORT_FLOAT; }
+static int output_type(const ort_op *op, size_t index) { return (void)index, operator_of(op)->output_type; }
 static int output_need(const ort_op *op, size_t index) { return (void)op, (void)index, LB_ORT_REQUIRED; }
 
 static ort_status *create(const ort_op *op, const void *api, const ort_node *node, void **out) {
@@ -38,7 +39,7 @@ static ort_status *create(const ort_op *op, const void *api, const ort_node *nod
     if (!lb_active_isa()) return lb_refuse("LOWBIT_ISA names a path that this CPU cannot run");
     instance *self = calloc(1, sizeof *self + operator_of(op)->kernel_bytes);
     if (!self) return lb_out_of_memory();
-    self->operator= operator_of(op);
+    self->operator = operator_of(op);
     ort_status *status = self->operator->create(node, self->kernel);
     if (status)
         free(self);
@@ -64,7 +65,7 @@ static ort_status *make_domain(const ort_slot *api, ort_domain **out) {
     ort_domain *domain;
     LB_TRY(lb_ort.CreateCustomOpDomain("ai.lowbit", &domain));
     for (size_t index = 0; index < OPERATOR_COUNT; index++) {
-        adapters[index].operator= operators[index];
+        adapters[index].operator = operators[index];
         adapters[index].base = (ort_op){
             .version = LB_ORT_API_VERSION,
             .GetName = name,
