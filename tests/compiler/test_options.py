@@ -60,7 +60,9 @@ def test_activations_round_both_operands_and_saturate(tmp_path):
 
 def test_activations_meet_compressed_weights(tmp_path):
     w = np.float32(fp8(normal(64, 32)))
-    assert error(build(tmp_path, linear(w), "fp8", activations="fp8").run(x=X)["y"], fp8(X) @ w) < 1e-6
+    for exact, tolerance in ((True, 1e-6), (False, 1e-3)):  # The integer path rounds the smallest values.
+        compiled = build(tmp_path, linear(w), "fp8", activations="fp8", exact=exact)
+        assert error(compiled.run(x=X)["y"], fp8(X) @ w) < tolerance
     build(tmp_path, linear(w), "fp8", activations="fp8", keep="W").check(1e-6, x=X)
 
 

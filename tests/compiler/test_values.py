@@ -26,7 +26,8 @@ each_precision = pytest.mark.parametrize("precision", COMPRESSED)
 @each_precision
 def test_masks_epsilons_and_scales_are_not_narrowed(tmp_path, precision):
     model = parse(
-        """g (float[32, 32] x, float[1, 1, 10, 10] image) => (float[] masked, float[] normed, float[] resized) {
+        """g (float[32, 32] x, float[1, 1, 10, 10] image)
+            => (float[] masked, float[] normed, float[] resized) {
             scores = Add(x, mask)  masked = Softmax(scores)
             tiny = Mul(x, small)  normed = LayerNormalization<epsilon = 1e-12>(tiny, gain)
             resized = Resize<mode = "linear">(image, , scales)

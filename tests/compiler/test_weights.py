@@ -14,7 +14,7 @@ each_precision = pytest.mark.parametrize("precision", COMPRESSED)
 
 def test_a_weight_that_an_ordinary_operator_also_reads_stays_exact(tmp_path):
     model = parse(
-        "g (float[n, 64] x, float[1] k) => (float[n, 32] y, float[64, 32] z) { y = MatMul(x, W) z = Mul(W, k) }",
+        "g (float[n, 64] x, float[1] k) => (float[n, 32] y, float[] z) { y = MatMul(x, W) z = Mul(W, k) }",
         W=W,
     )
     compiled = build(tmp_path, model, "int4").check(1e-6, x=X, k=normal(1))

@@ -11,18 +11,13 @@ from typing import BinaryIO
 
 import msgspec
 
-from lowbit.bundle.manifest import (
-    FORMAT_VERSION,
-    GRAPH_MEMBER,
-    MANIFEST_MEMBER,
-    REPORT_MEMBER,
-    WEIGHTS_MEMBER,
-    Manifest,
-)
+from lowbit.bundle.consistency import contradictions
+from lowbit.bundle.manifest import FORMAT_VERSION, MANIFEST_MEMBER, Manifest
 from lowbit.errors import BundleError
 
 _MAX_MANIFEST_BYTES = 16 << 20
 _READ_BYTES = 1 << 20
+_LEAST_ALIGNMENT_BYTES = 64
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -52,7 +47,9 @@ class _DamageError(Exception):
 
 def open_bundle(path: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
     """``verify`` reads the whole file against its checksums; skip it only for a copy already verified."""
-    path = Path(path)
+    if not isinstance(path, str | os.PathLike):
+        raise BundleError(f"The bundle is a {type(path).__name__}; pass the path of a .lowbit file.")
+    path = Path(path).expanduser()
     try:
         file = path.open("rb")
     except OSError as error:
@@ -93,9 +90,8 @@ def _read(path: Path, file: BinaryIO, verify: bool) -> Bundle:
             " upgrade lowbit."
         )
     manifest = msgspec.json.decode(text, type=Manifest)
-    for name in (GRAPH_MEMBER, REPORT_MEMBER, WEIGHTS_MEMBER, *(spec.member for spec in manifest.variables)):
-        if name not in manifest.members:
-            raise _DamageError(f"its manifest does not list {name}")
+    if problem := next(contradictions(manifest), None):
+        raise _DamageError(problem)
 
     offsets = {}
     for name, checksum in manifest.members.items():
@@ -103,6 +99,8 @@ def _read(path: Path, file: BinaryIO, verify: bool) -> Bundle:
         offsets[name] = _data_offset(file, entry)
         if entry.file_size != checksum.size_bytes or offsets[name] + entry.file_size > size_bytes:
             raise _DamageError(f"{name} has the wrong size")
+        if offsets[name] % _LEAST_ALIGNMENT_BYTES:
+            raise _DamageError(f"{name} is not aligned, as happens when a bundle is zipped again")
         if verify and _sha256(file, offsets[name], entry.file_size) != checksum.sha256:
             raise _DamageError(f"{name} does not match its checksum")
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)

@@ -41,3 +41,7 @@ def main() -> None:
         app(prog_name="lowbit")
     except LowbitError as error:
         sys.exit(f"error: {error}")
+    except OSError as error:
+        if error.filename is None:
+            raise
+        sys.exit(f"error: Cannot use {error.filename}: {error.strerror}.")

@@ -1,5 +1,6 @@
 """The three built-in models. Each is ordinary ONNX, compiled as any other."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -20,6 +21,7 @@ from lowbit.formats.groups import group_dequantize
 
 Arrays = Mapping[str, np.ndarray]
 _HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
+_MOST_WEIGHT_VALUES = 1 << 28
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def conv_gelu(
         if in_channels % groups:
             raise InvalidInputError(f"{groups} groups do not divide {in_channels} input channels.")
         uniform = np.random.default_rng(seed).random(
-            (out_channels, in_channels // groups, *kernel), np.float32
+            _fitting(out_channels, in_channels // groups, *kernel), np.float32
         )
         w = to_fp8(uniform, fp8_format).view(np.uint8)
     else:
@@ -136,7 +138,7 @@ def int4_linear(
     presets = {}
     if weights is None:
         w = (
-            np.random.default_rng(seed).standard_normal((out_features, in_features), np.float32)
+            np.random.default_rng(seed).standard_normal(_fitting(out_features, in_features), np.float32)
             / in_features**0.5
         )
     elif "packed" in weights:
@@ -161,11 +163,19 @@ def int4_linear(
     )
 
 
+def _fitting(*shape: int) -> tuple[int, ...]:
+    if math.prod(shape) > _MOST_WEIGHT_VALUES:
+        raise InvalidInputError(f"W of {list(shape)} is too large; an example holds at most 2^28 values.")
+    return shape
+
+
 def _the_weight(weights: Arrays, rank: int) -> np.ndarray:
     name = "W" if "W" in weights or len(weights) != 1 else next(iter(weights), BARE)
     if name not in weights:
         raise InvalidInputError(f"The weights have {list(weights)}; save the one to use as W.")
     w = weights[name]
+    if w.dtype == "V1" and rank == 4:  # NumPy saves an fp8 array as bytes of no type.
+        w = w.view(np.uint8)
     if w.ndim != rank or not w.size or w.dtype.kind not in "fiu":
         raise InvalidInputError(
             f"W is {w.dtype} {list(w.shape)}; it must hold numbers, in {rank} dimensions."

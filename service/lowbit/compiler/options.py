@@ -9,14 +9,13 @@ from typing import get_args
 import msgspec
 import numpy as np
 
-from lowbit.bundle.manifest import Placement
+from lowbit.bundle.manifest import GROUP_SIZES, Placement
 from lowbit.errors import InvalidInputError
 from lowbit.formats.fp8 import fp8_format as find_fp8_format
 from lowbit.kernels.matrix import Encoding
 
 PRECISIONS = ("int4", "fp8", "fp16", "fp32")
 """Narrowest first."""
-GROUP_SIZES = (16, 32, 64, 128, 256)
 DEFAULT_FP8_FORMAT = "e4m3fnuz"
 _MOST_INPUT_VALUES = 1 << 32
 

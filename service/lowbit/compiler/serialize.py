@@ -8,11 +8,10 @@ import onnx_ir as ir
 
 from lowbit.bundle.manifest import WEIGHTS_MEMBER
 from lowbit.runtime.engine import Engine
-from lowbit.runtime.graph import place_tensor, tensor_bytes
+from lowbit.runtime.graph import ALIGNMENT_BYTES, place_tensor, tensor_bytes
 from lowbit.runtime.quota import cpu_quota
 
 _LARGEST_INLINE_BYTES = 1024  # Shape inference reads small tensors, and only inline ones.
-_ALIGNMENT_BYTES = 64
 _MOST_THREADS = 8
 
 
@@ -50,7 +49,7 @@ def join_weights(
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             data = tensor_bytes(tensor, files)
             place_tensor(tensor, location, offset, data.size)
-            padding = bytes(-data.size % _ALIGNMENT_BYTES)
+            padding = bytes(-data.size % ALIGNMENT_BYTES)
             pieces += [data.data, memoryview(padding)]
             offset += data.size + len(padding)
     return pieces

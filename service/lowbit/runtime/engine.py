@@ -40,6 +40,7 @@ class Engine:
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.add_session_config_entry("session.disable_prepacking", "0" if repack else "1")
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
+        options.add_session_config_entry("session.load_model_format", "ONNX")  # Never guessed from the bytes.
         options.register_custom_ops_library(str(library_path()))
         if buffers := {name: data for name, data in self._files.items() if data.size}:
             options.add_external_initializers_from_files_in_memory(

@@ -1,5 +1,7 @@
 """What happens to a bundle's graph between reading it and handing it to ONNX Runtime."""
 
+import math
+import re
 from collections.abc import Iterator, Mapping
 
 import numpy as np
@@ -10,10 +12,25 @@ from lowbit.kernels.layout import packed_bytes, unpack
 from lowbit.kernels.library import DOMAIN
 from lowbit.kernels.matrix import Encoding, Matrix
 
+ALIGNMENT_BYTES = 64
+"""Of each tensor in the weights."""
+_COUNT = re.compile(r"[0-9]{1,18}")
+_BITS = {
+    code: int(narrow[1])
+    if (narrow := re.search(r"(?:INT|FLOAT)([246])(?:E|$)", name))
+    else 8 * onnx.helper.tensor_dtype_to_np_dtype(code).itemsize
+    for name, code in onnx.TensorProto.DataType.items()
+    if name not in ("UNDEFINED", "STRING")
+}
+
 
 def check_external_data(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> None:
     """A graph may come from anyone, so it must not name a file, or bytes outside its own."""
+    names = set()
     for tensor in model.graph.initializer:
+        if tensor.name in names:
+            raise ModelError(f"Tensor {tensor.name!r} is stored twice.")
+        names.add(tensor.name)
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             tensor_bytes(tensor, files)
     nested = [*_nested_tensors(model.graph)]
@@ -37,11 +54,19 @@ def tensor_bytes(tensor: onnx.TensorProto, files: Mapping[str, np.ndarray]) -> n
     if (
         data is None
         or len(tensor.external_data) != 3
-        or not (offset.isdecimal() and length.isdecimal())
+        or not (_COUNT.fullmatch(offset) and _COUNT.fullmatch(length))
         or int(offset) + int(length) > data.size
+        or int(offset) % ALIGNMENT_BYTES
+        or int(length) != _size_bytes(tensor)
     ):
         raise ModelError(f"Tensor {tensor.name!r} refers to data outside the model.")
     return data[int(offset) : int(offset) + int(length)]
+
+
+def _size_bytes(tensor: onnx.TensorProto) -> int | None:
+    if min(tensor.dims, default=0) < 0 or tensor.data_type not in _BITS:
+        return None
+    return -(-math.prod(tensor.dims) * _BITS[tensor.data_type] // 8)
 
 
 def place_tensor(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:

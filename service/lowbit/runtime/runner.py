@@ -13,6 +13,8 @@ from lowbit.bundle.signature import check_feeds, check_names
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.session import Session
 
+_MOST_THREADS = 1024
+
 
 class Runner:
     """A bundle, ready to run. Threads may share one.
@@ -22,8 +24,8 @@ class Runner:
     """
 
     def __init__(self, bundle_path: str | os.PathLike[str], threads: int = 1) -> None:
-        if not isinstance(threads, int) or threads < 1:
-            raise InvalidInputError(f"threads is {threads!r}; pass a positive integer.")
+        if not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS:
+            raise InvalidInputError(f"threads is {threads!r}; pass an integer from 1 to {_MOST_THREADS}.")
         bundle = open_bundle(bundle_path)
         self._manifest = bundle.manifest
         self._session = Session(bundle, threads)
@@ -40,12 +42,20 @@ class Runner:
 
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """Arrays must have the inputs' own types. Lists and Python numbers are converted."""
-        return self._session.run(self._checked(feeds))
+        return self._run(self._checked(feeds))
 
     def submit(self, feeds: Mapping[str, ArrayLike]) -> Future[dict[str, np.ndarray]]:
         """Queues a run on a copy of the feeds. Runs finish in the order in which they were submitted."""
         copies = {name: value.copy() for name, value in self._checked(feeds).items()}
-        return self._queue.submit(self._session.run, copies)
+        return self._queue.submit(self._run, copies)
+
+    def _run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        outputs = self._session.run(feeds)
+        # An output that is also a variable comes back as a view of the mapped file.
+        for spec in self._manifest.variables:
+            if spec.name in outputs:
+                outputs[spec.name] = outputs[spec.name].copy()
+        return outputs
 
     def _checked(self, feeds: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         if not isinstance(feeds, Mapping):
@@ -59,14 +69,27 @@ class Runner:
 
 def _as_array(spec: TensorSpec, value: ArrayLike) -> np.ndarray:
     try:
-        array = np.asarray(value)
-        if array.dtype.kind == "U" and spec.dtype == "string":
-            return array.astype(object)
-        if isinstance(value, list | tuple | int | float) and array.dtype.kind in "biuf":
-            with np.errstate(all="ignore"):
-                converted = array.astype(spec.numpy_dtype)
-            if spec.numpy_dtype.kind == "f" or np.array_equal(converted, array):
-                return converted
+        array = np.asarray(value, object if spec.dtype == "string" else None)
     except ValueError as error:
         raise InvalidInputError(f"Input {spec.name!r} is not a rectangular array of {spec.dtype}.") from error
-    return array if array.flags.aligned else array.copy()
+    if spec.dtype == "string":
+        return np.array([_as_text(spec, each) for each in array.flat], object).reshape(array.shape)
+    if isinstance(value, list | tuple | int | float) and array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(spec.numpy_dtype)
+        rounds = spec.numpy_dtype.kind == "f" and np.array_equal(np.isinf(converted), np.isinf(array))
+        if not (rounds or np.array_equal(converted, array)):
+            raise InvalidInputError(f"Input {spec.name!r} has numbers that {spec.dtype} cannot hold.")
+        return converted
+    return np.require(array, array.dtype.newbyteorder("="), "A")
+
+
+def _as_text(spec: TensorSpec, element: object) -> str:
+    if isinstance(element, str):
+        return element
+    if not isinstance(element, bytes):
+        raise InvalidInputError(f"Input {spec.name!r} holds {element!r:.40}, but the model expects strings.")
+    try:
+        return element.decode()
+    except UnicodeDecodeError as error:
+        raise InvalidInputError(f"Input {spec.name!r} holds bytes that are not UTF-8 text.") from error

@@ -30,12 +30,9 @@ class Session:
             self._engine = Engine(*read_graph(bundle), threads)
         except ModelError as error:
             raise BundleError(f"{bundle.path.name} will not load. {error}") from error
-        try:
-            self._compiled_values = {
-                spec.name: as_feed(spec, bundle.member(spec.member)) for spec in bundle.manifest.variables
-            }
-        except (TypeError, ValueError) as error:
-            raise BundleError(f"{bundle.path.name} has a damaged variable; compile it again.") from error
+        self._compiled_values = {
+            spec.name: as_feed(spec, bundle.member(spec.member)) for spec in bundle.manifest.variables
+        }
 
     def run(
         self,

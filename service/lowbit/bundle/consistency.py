@@ -1,0 +1,54 @@
+"""Checks that a manifest agrees with itself, so that whatever reads it next can rely on it."""
+
+from collections.abc import Iterator
+from typing import get_args
+
+import numpy as np
+
+from lowbit.bundle.manifest import (
+    GRAPH_MEMBER,
+    GROUP_SIZES,
+    REPORT_MEMBER,
+    WEIGHTS_MEMBER,
+    ElementType,
+    Manifest,
+    SampleSpec,
+    VariableSpec,
+)
+from lowbit.bundle.variables import stored_bytes
+from lowbit.formats.fp8 import FP8_FORMATS
+
+_INT64 = np.iinfo(np.int64)
+
+
+def contradictions(manifest: Manifest) -> Iterator[str]:
+    if manifest.format_version < 1:
+        yield f"there is no format {manifest.format_version}"
+    for name in (GRAPH_MEMBER, REPORT_MEMBER, WEIGHTS_MEMBER, *(spec.member for spec in manifest.variables)):
+        if name not in manifest.members:
+            yield f"its manifest does not list {name}"
+    inputs = [spec.name for spec in manifest.inputs]
+    if len({*inputs, *(spec.name for spec in manifest.variables)}) < len(inputs) + len(manifest.variables):
+        yield "two inputs or variables have one name"
+    if manifest.samples and (
+        set(manifest.samples) != set(inputs) or not all(map(_can_be_drawn, manifest.samples.values()))
+    ):
+        yield "its made-up inputs do not suit its inputs"
+    for spec in manifest.variables:
+        member = manifest.members.get(spec.member)
+        if not (member and _is_storable(spec) and stored_bytes(spec) == member.size_bytes):
+            yield f"variable {spec.name!r} does not have its stated format and shape"
+
+
+def _can_be_drawn(sample: SampleSpec) -> bool:
+    return _INT64.min <= sample.low <= sample.high <= _INT64.max
+
+
+def _is_storable(spec: VariableSpec) -> bool:
+    if spec.axes is None:
+        return spec.format in get_args(ElementType) and spec.format != "string"
+    if len(spec.shape) < 2 or 0 in spec.shape or sorted(spec.axes) != list(range(len(spec.shape))):
+        return False
+    if spec.format == "int4":
+        return spec.group_size in GROUP_SIZES
+    return spec.format == "fp16" or spec.format in FP8_FORMATS
