@@ -105,6 +105,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--data", type=Path, required=True, help="the folder of public data")
     add("--only", nargs="+", choices=TASKS, default=list(TASKS), help="the models to measure")
     add("--tables", nargs="+", choices=("scores", "budgets"), default=["scores", "budgets"])
+    add("--engines", default="", metavar="TEXT", help="score only engines whose names hold this")
     add("--budgets", nargs="+", type=float, default=list(BUDGETS))
     add("--work", type=Path, default=Path("build/accuracy"), help="where converted models are kept")
     add(
@@ -121,7 +122,8 @@ def main() -> None:
         bench = Bench(task, arguments.work, arguments.reuse_bundles)
         for kind in arguments.tables:
             if kind == "scores":
-                rows, caption = bench.score_rows(_engines(name, task)), f"{task.data}. "
+                engines = [each for each in _engines(name, task) if arguments.engines in each.name]
+                rows, caption = bench.score_rows(engines), f"{task.data}. "
             else:
                 rows, caption = bench.budget_rows(arguments.budgets), ""
             done = []

@@ -9,6 +9,14 @@ import numpy as np
 from lowbit.bundle.report import OutputReport
 
 _SCORE_WORDS = ("logit", "prob", "score", "class")
+_FEATURE_WORDS = ("embed", "hidden", "feature", "pool")
+
+
+def _holds_scores(name: str, rank: int) -> bool:
+    """Whether the largest value along the last axis is likely to mean something."""
+    if any(word in name for word in _SCORE_WORDS):
+        return True
+    return rank == 2 and not any(word in name for word in _FEATURE_WORDS)
 
 
 @dataclass
@@ -32,7 +40,7 @@ class _Tally:
         elif expected.size:
             width = expected.shape[-1] if expected.ndim else 1
             self._add_vectors(expected.reshape(-1, width), actual.reshape(-1, width))
-            if width > 1 and (expected.ndim == 2 or any(word in name.lower() for word in _SCORE_WORDS)):
+            if width > 1 and _holds_scores(name.lower(), expected.ndim):
                 self._count(expected.argmax(-1) == actual.argmax(-1))
 
     def _count(self, agreed: np.ndarray) -> None:

@@ -16,6 +16,7 @@ def make_report(job: Job) -> Report:
     notes = list(job.notes)
     if job.options.precision != "fp32" and not any(stored.encoding for stored in job.plan.values()):
         why = "no weight of this model qualifies" if job.layers else "the model has no weights"
+        why = "no narrower format meets --max-error" if job.choices else why
         notes.append(f"Nothing was compressed: {why}.")
     if worst_error(job.measured) > _ALARMING_ERROR:
         notes.append(

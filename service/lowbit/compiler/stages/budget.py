@@ -47,7 +47,7 @@ def meet_budget(job: Job) -> None:
             passing, best = middle, plan
         else:
             failing = middle
-    job.plan, job.choices = best, {}
+    job.plan = best
 
 
 def _plan(job: Job, picks: Sequence[int]) -> dict[str, Stored]:
