@@ -49,6 +49,15 @@ def two_layers():
     )
 
 
+def rename(model, names):
+    for each in (*model.graph.input, *model.graph.output, *model.graph.initializer):
+        each.name = names.get(each.name, each.name)
+    for node in model.graph.node:
+        for field in (node.input, node.output):
+            field[:] = [names.get(name, name) for name in field]
+    return model
+
+
 def stock(model, feeds, optimise=False):
     """``model`` is a ModelProto or a path."""
     options = onnxruntime.SessionOptions()

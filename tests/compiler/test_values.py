@@ -15,6 +15,7 @@ from compiler.models import (
     linear,
     normal,
     parse,
+    rename,
     stock,
     two_layers,
 )
@@ -87,15 +88,6 @@ def test_zero_rows_groups_and_columns(tmp_path, precision):
     assert not y[1:3].any()
     assert not y[:, 5].any()
     build(tmp_path, linear(w * 0), precision).check(0, x=x)
-
-
-def rename(model, names):
-    for each in (*model.graph.input, *model.graph.output, *model.graph.initializer):
-        each.name = names.get(each.name, each.name)
-    for node in model.graph.node:
-        for field in (node.input, node.output):
-            field[:] = [names.get(name, name) for name in field]
-    return model
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,6 @@
 """Writes a bundle: an uncompressed zip whose members start on page boundaries."""
 
 import hashlib
-import os
-import secrets
 import struct
 import zipfile
 from collections.abc import Iterable, Mapping
@@ -10,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from lowbit.bundle.files import replacing
 from lowbit.bundle.manifest import MANIFEST_MEMBER, Checksum, Manifest
 
 MEMBER_ALIGNMENT_BYTES = 4096
@@ -22,18 +21,10 @@ Chunks = Iterable[bytes | memoryview]
 
 def write_bundle(path: Path, manifest: Manifest, members: Mapping[str, Chunks]) -> None:
     """Streams the members in order, then the manifest with their checksums. ``path`` changes by rename."""
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            with zipfile.ZipFile(file, "w") as archive:
-                checksums = {name: _add(archive, file.tell(), name, data) for name, data in members.items()}
-                sealed = msgspec.structs.replace(manifest, members=checksums)
-                _add(archive, file.tell(), MANIFEST_MEMBER, [msgspec.json.encode(sealed)])
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        checksums = {name: _add(archive, file.tell(), name, data) for name, data in members.items()}
+        sealed = msgspec.structs.replace(manifest, members=checksums)
+        _add(archive, file.tell(), MANIFEST_MEMBER, [msgspec.json.encode(sealed)])
 
 
 def _add(archive: zipfile.ZipFile, position: int, name: str, chunks: Chunks) -> Checksum:

@@ -6,13 +6,19 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from rich.console import Console
-from rich.filesize import decimal as readable_bytes
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
 from lowbit.bundle.report import LayerReport, Report
-from lowbit.bundle.wording import describe_evidence, figure, percent
+from lowbit.bundle.wording import (
+    OUTPUT_HEADINGS,
+    describe_evidence,
+    output_cells,
+    percent,
+    printable,
+    readable_bytes,
+)
 
 _PIPE_COLUMNS = 160
 _NAMES_SHOWN = 3
@@ -44,7 +50,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
+        table.add_row(*(Text(printable(cell)) for cell in row))
     if table.row_count:
         console().print("", table)
 
@@ -71,19 +77,7 @@ def print_report(path: Path, report: Report) -> None:
             for name, layers in _grouped(report.layers, lambda layer: layer.format).items()
         ),
     )
-    print_table(
-        ("Output", "Relative error", "Cosine", "Largest error", "Agreement"),
-        (
-            (
-                each.name,
-                each.problem or figure(each.relative_error),
-                figure(each.cosine, ".6f"),
-                figure(each.largest_error),
-                percent(each.agreement),
-            )
-            for each in report.outputs
-        ),
-    )
+    print_table(OUTPUT_HEADINGS, map(output_cells, report.outputs))
     console().print(describe_evidence(report), soft_wrap=True)
     reasons = _grouped(
         (layer for layer in report.layers if layer.reason), lambda x: f"{x.format}: {x.reason}"
@@ -93,7 +87,7 @@ def print_report(path: Path, report: Report) -> None:
         ((_some_names(layers), why) for why, layers in reasons.items()),
     )
     for note in report.notes:
-        console().print(f"\n{_printable(note)}", style="yellow", soft_wrap=True)
+        console().print(f"\n{printable(note)}", style="yellow", soft_wrap=True)
 
 
 def _grouped(
@@ -108,7 +102,3 @@ def _grouped(
 def _some_names(layers: Sequence[LayerReport]) -> str:
     more = f" and {len(layers) - _NAMES_SHOWN} more" if len(layers) > _NAMES_SHOWN else ""
     return ", ".join(layer.name for layer in layers[:_NAMES_SHOWN]) + more
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

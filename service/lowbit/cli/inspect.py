@@ -1,60 +1,60 @@
 """``lowbit inspect``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from lowbit.bundle.reader import Bundle
 
 
 def inspect(
     bundle: Annotated[Path, Argument(help="A .lowbit file.")],
     as_json: Annotated[bool, Option("--json", help="Print the signature and the report as JSON.")] = False,
+    html: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the report, with charts, as one web page.")
+    ] = None,
 ) -> None:
     """Check a bundle against its checksums, and show its inputs, outputs, size and error."""
-    import msgspec
-    from rich.filesize import decimal as readable_bytes
-
+    from lowbit.bundle.files import derived_file
+    from lowbit.bundle.page import render_page
     from lowbit.bundle.reader import open_bundle
-    from lowbit.bundle.report import read_report
-    from lowbit.bundle.signature import describe_shape
-    from lowbit.bundle.wording import figure
-    from lowbit.cli.display import console, print_report, print_table
 
     opened = open_bundle(bundle)
-    manifest, report = opened.manifest, read_report(opened)
+    if html:
+        with derived_file(html, opened.path) as file:
+            file.write(render_page(opened, bundle.name).encode())
     if as_json:
-        variables = [
-            {key: getattr(spec, key) for key in ("name", "format", "shape", "placement")}
-            for spec in manifest.variables
-        ]
-        described = {
-            key: getattr(manifest, key)
-            for key in ("format_version", "producer", "inputs", "outputs", "batchable")
-        }
-        whole = {"digest": opened.digest, **described, "variables": variables, "report": report}
-        print(msgspec.json.format(msgspec.json.encode(whole)).decode())
-        return
-    print_report(bundle, report)
-    print_table(
-        ("Layer", "Read by", "Shape", "Format", "Size", "Weight error", "Output error"),
-        (
-            (
-                x.name,
-                ", ".join(x.operators),
-                str(list(x.shape)),
-                x.format,
-                readable_bytes(x.stored_bytes),
-                figure(x.relative_error),
-                figure(x.output_error),
-            )
-            for x in report.layers
-        ),
-    )
-    tensors = [
-        *(("input", spec.name, spec.dtype, describe_shape(spec)) for spec in manifest.inputs),
-        *(("output", spec.name, spec.dtype, describe_shape(spec)) for spec in manifest.outputs),
-        *((f"{v.placement} variable", v.name, v.format, str(list(v.shape))) for v in manifest.variables),
-    ]
-    print_table(("Tensor", "Name", "Type", "Shape"), tensors)
-    batching = "Requests can be batched" if manifest.batchable else "Requests are run one at a time"
-    console().print(f"\n{batching}. Written by {manifest.producer}; digest {opened.digest[:16]}.")
+        _print_json(opened)
+    else:
+        _print_tables(opened)
+
+
+def _print_json(bundle: "Bundle") -> None:
+    import msgspec
+
+    from lowbit.bundle.report import read_report
+
+    def fields(record: object, *names: str) -> dict[str, object]:
+        return {name: getattr(record, name) for name in names}
+
+    whole = {
+        "digest": bundle.digest,
+        **fields(bundle.manifest, "format_version", "producer", "inputs", "outputs", "batchable"),
+        "variables": [fields(v, "name", "format", "shape", "placement") for v in bundle.manifest.variables],
+        "report": read_report(bundle),
+    }
+    print(msgspec.json.format(msgspec.json.encode(whole)).decode())
+
+
+def _print_tables(bundle: "Bundle") -> None:
+    from lowbit.bundle import wording
+    from lowbit.bundle.report import read_report
+    from lowbit.cli.display import console, print_report, print_table
+
+    report = read_report(bundle)
+    print_report(bundle.path, report)
+    print_table(wording.LAYER_HEADINGS, map(wording.layer_cells, report.layers))
+    print_table(wording.TENSOR_HEADINGS, wording.tensor_rows(bundle.manifest))
+    console().print(f"\n{wording.describe_bundle(bundle)}")
