@@ -7,6 +7,7 @@
 
 enum {
     LB_CHUNK_DEPTH = 256, /* weights are decoded this far at a time, so that they stay in the L1 cache */
+    LB_CHUNK_PANELS = 4,  /* and at most this many panels at a time */
     LB_INT8_BLOCK = 64,   /* the most int8 activations that share a step */
 };
 
@@ -33,10 +34,11 @@ static inline size_t lb_row_bytes(const lb_weights *w, lb_row_kind kind, size_t 
     return padded + padded / lb_int8_block(w) * sizeof(lb_block_tail);
 }
 
-/* sums[row][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of one panel) */
+/* sums[row][panel][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of adjacent panels) */
 typedef struct {
     const uint8_t *weights, *next_weights; /* the second is prefetched meanwhile */
-    size_t weight_bytes, depth;
+    size_t panels, panel_bytes;            /* a count that lb_chunk_panels gave, and their stride */
+    size_t weight_bytes, depth;            /* of each panel */
     const uint8_t *const *rows;
     size_t row_count, row_offset_bytes;
     float *sums;
@@ -44,10 +46,10 @@ typedef struct {
 
 typedef enum { LB_IDENTITY, LB_RELU, LB_GELU_ERF, LB_GELU_TANH } lb_activation;
 
-/* output[row] = activation(sums[row] * factors + bias + residual[row]), for one panel's columns */
+/* output[row] = activation(sums[row] * factors + bias + residual[row]), for one chunk's columns */
 typedef struct {
     const float *sums;
-    float factors[LB_PANEL], bias[LB_PANEL];
+    float factors[LB_CHUNK_PANELS * LB_PANEL], bias[LB_CHUNK_PANELS * LB_PANEL];
     const float *residual; /* or NULL */
     float *output;
     const size_t *row_indices;
@@ -82,6 +84,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    size_t tile_panels;
     /* False when integers would not do the row justice; it must then take the float path. */
     bool (*round_row)(const lb_weights *, lb_row_kind, const float *row, size_t depth, uint8_t *out);
     void (*accumulate)(const lb_weights *, lb_row_kind, const lb_chunk *);
@@ -90,6 +93,12 @@ typedef struct {
     bool (*attend)(const lb_head *); /* false when memory runs out */
     void (*normalise)(const lb_norm *);
 } lb_isa;
+
+/* How many of `available` panels the next chunk takes: a power of two. */
+static inline size_t lb_chunk_panels(size_t tile_panels, size_t available) {
+    while (tile_panels > available) tile_panels /= 2;
+    return tile_panels;
+}
 
 /* The best path that this CPU runs, or the one that LOWBIT_ISA names; NULL if it cannot run that one. */
 const lb_isa *lb_active_isa(void);

@@ -6,6 +6,7 @@
 #define ISA lb_isa_avx2
 #define ISA_NAME "avx2"
 #define TILE_ROWS 6
+#define TILE_PANELS 1
 
 typedef struct {
     __m256 lo, hi;
@@ -15,8 +16,7 @@ typedef struct {
 } line;
 typedef line dot2, dot4;
 
-#define BOTH(operation, a, b) \
-    { operation(a.lo, b.lo), operation(a.hi, b.hi) }
+#define BOTH(operation, a, b) {operation(a.lo, b.lo), operation(a.hi, b.hi)}
 
 INLINE floats splat(float x) { return (floats){_mm256_set1_ps(x), _mm256_set1_ps(x)}; }
 INLINE floats load(const float *p) { return (floats){_mm256_loadu_ps(p), _mm256_loadu_ps(p + 8)}; }
@@ -111,6 +111,9 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
                   _mm256_mulhrs_epi16(_mm256_unpackhi_epi8(zero, mantissa), _mm256_unpackhi_epi8(low, high))};
 }
 
+typedef int32_t operand;
+INLINE operand load_operand(const uint8_t *p) { return load_int32(p); }
+
 /* One step of a dot product. As assembly, each sum stays in its register: given intrinsics, GCC reorders the
  * additions and spills them. */
 #define DOT_STEP(multiply, add, sum, w, x)                                                                   \
@@ -121,7 +124,7 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
     return sum
 
 INLINE dot2 dot2_begin(void) { return splat_int32(0); }
-INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) { DOT_STEP("vpmaddwd", "vpaddd", sum, w, x); }
+INLINE dot2 dot2_add(dot2 sum, line w, operand x) { DOT_STEP("vpmaddwd", "vpaddd", sum, w, x); }
 INLINE floats dot2_end(dot2 sum) {
     return to_floats((line){_mm256_permute2x128_si256(sum.lo, sum.hi, 0x20),
                             _mm256_permute2x128_si256(sum.lo, sum.hi, 0x31)});
@@ -135,7 +138,7 @@ INLINE int32_t dot4_seed(floats sums) {
     return _mm_cvtsi128_si32(_mm_packs_epi32(seeds, seeds));
 }
 INLINE dot4 dot4_begin(int32_t seed) { return splat_int32(seed); }
-INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) { DOT_STEP("vpmaddubsw", "vpaddw", sum, w, x); }
+INLINE dot4 dot4_add(dot4 sum, line w, operand x) { DOT_STEP("vpmaddubsw", "vpaddw", sum, w, x); }
 INLINE floats dot4_end(dot4 sum) {
     return to_floats((line)BOTH(_mm256_madd_epi16, sum, splat_int32(0x00010001)));
 }

@@ -5,10 +5,11 @@
 
 #define ISA lb_isa_avx512
 #define ISA_NAME "avx512"
-#define TILE_ROWS 10 /* limited by the general registers that point at the rows */
+#define TILE_ROWS 6
+#define TILE_PANELS 4
 
 typedef __m512 floats;
-typedef __m512i line, dot2, dot4;
+typedef __m512i line, operand, dot2, dot4;
 
 INLINE floats splat(float x) { return _mm512_set1_ps(x); }
 INLINE floats load(const float *p) { return _mm512_loadu_ps(p); }
@@ -50,28 +51,42 @@ INLINE floats nibbles_as_floats(line x, int shift) {
         _mm512_and_si512(_mm512_srlv_epi32(x, _mm512_set1_epi32(shift)), _mm512_set1_epi32(15)));
 }
 
-/* The signed mantissa times -2^8, by -2^exponent, through a rounding multiply that drops 15 bits. */
+/* The mantissa times 2^9, by the signed 2^(exponent - 1), through a rounding multiply that drops 15 bits. */
 INLINE line int16_from_e4m3(const uint8_t *p) {
-    const line words = _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p));
-    const line negative = _mm512_srai_epi16(words, 15);
-    const line size = _mm512_or_si512(_mm512_and_si512(_mm512_slli_epi16(words, 8), _mm512_set1_epi16(0x700)),
-                                      _mm512_set1_epi16(0x800));
-    const line exponent = _mm512_and_si512(_mm512_srli_epi16(words, 3), _mm512_set1_epi16(15));
-    return _mm512_mulhrs_epi16(_mm512_sub_epi16(negative, _mm512_xor_si512(size, negative)),
-                               _mm512_sllv_epi16(_mm512_set1_epi16(-1), exponent));
+#define POWERS(s) \
+    0, s 1, s 2, s 4, s 8, s 16, s 32, s 64, s 128, s 256, s 512, s 1024, s 2048, s 4096, s 8192, s 16384
+#define MANTISSAS 8 << 9, 9 << 9, 10 << 9, 11 << 9, 12 << 9, 13 << 9, 14 << 9, 15 << 9
+    static const int16_t powers[] = {POWERS(+), POWERS(-)};
+    static const int16_t mantissas[] = {MANTISSAS, MANTISSAS, MANTISSAS, MANTISSAS};
+    const line words = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p));
+    return _mm512_mulhrs_epi16(
+        _mm512_permutexvar_epi16(words, _mm512_loadu_si512(mantissas)),
+        _mm512_permutexvar_epi16(_mm512_srli_epi16(words, 3), _mm512_loadu_si512(powers)));
 }
 
-INLINE dot2 dot2_begin(void) { return _mm512_setzero_si512(); }
-INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) {
-    return _mm512_dpwssd_epi32(sum, w, _mm512_set1_epi32(x));
+/* As assembly, the steps of a dot product keep their order and each sum stays in its register: given
+ * intrinsics, GCC copies and spills them. The intrinsics serve where the instructions are emulated. */
+#ifdef __AVX512VNNI__
+INLINE operand load_operand(const uint8_t *p) {
+    operand x;
+    __asm__ volatile("vpbroadcastd %1, %0" : "=v"(x) : "m"(*(const int32_t *)p));
+    return x;
 }
+#define DOT_STEP(name, sum, w, x)                                            \
+    __asm__ volatile("vp" #name " %2, %1, %0" : "+v"(sum) : "v"(w), "v"(x)); \
+    return sum
+#else
+INLINE operand load_operand(const uint8_t *p) { return _mm512_set1_epi32(load_int32(p)); }
+#define DOT_STEP(name, sum, w, x) return _mm512_##name##_epi32(sum, w, x)
+#endif
+
+INLINE dot2 dot2_begin(void) { return _mm512_setzero_si512(); }
+INLINE dot2 dot2_add(dot2 sum, line w, operand x) { DOT_STEP(dpwssd, sum, w, x); }
 INLINE floats dot2_end(dot2 sum) { return _mm512_cvtepi32_ps(sum); }
 
 INLINE int32_t dot4_seed(floats sums) { return _mm_cvtss_si32(_mm_set_ss(-8.0f * lane_total(sums))); }
 INLINE dot4 dot4_begin(int32_t seed) { return _mm512_set1_epi32(seed); }
-INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) {
-    return _mm512_dpbusd_epi32(sum, w, _mm512_set1_epi32(x));
-}
+INLINE dot4 dot4_add(dot4 sum, line w, operand x) { DOT_STEP(dpbusd, sum, w, x); }
 INLINE floats dot4_end(dot4 sum) { return _mm512_cvtepi32_ps(sum); }
 
 #include "template.h"

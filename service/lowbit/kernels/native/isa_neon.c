@@ -6,6 +6,7 @@
 #define ISA lb_isa_neon
 #define ISA_NAME "neon"
 #define TILE_ROWS 6
+#define TILE_PANELS 1
 
 typedef struct {
     float32x4_t part[4];
@@ -93,18 +94,21 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
     return result;
 }
 
+typedef int32_t operand;
+INLINE operand load_operand(const uint8_t *p) { return load_int32(p); }
+
 INLINE dot4 dot4_begin(int32_t seed) { RETURN_PARTS(dot4, vdupq_n_s32(seed)); }
 INLINE int32_t dot4_seed(floats sums) {
     return vgetq_lane_s32(vcvtq_s32_f32(vdupq_n_f32(-8.0f * lane_total(sums))), 0);
 }
-INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) {
+INLINE dot4 dot4_add(dot4 sum, line w, operand x) {
     RETURN_PARTS(
         dot4, vdotq_s32(sum.part[i], vreinterpretq_s8_u8(w.part[i]), vreinterpretq_s8_s32(vdupq_n_s32(x))));
 }
 INLINE floats dot4_end(dot4 sum) { RETURN_PARTS(floats, vcvtq_f32_s32(sum.part[i])); }
 
 INLINE dot2 dot2_begin(void) { return dot4_begin(0); }
-INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) {
+INLINE dot2 dot2_add(dot2 sum, line w, operand x) {
     const int16x4_t pair = vreinterpret_s16_s32(vdup_n_s32(x));
     UNROLLED for (int half = 0; half < 2; half++) {
         const int16x8_t first = vreinterpretq_s16_u8(w.part[half]),

@@ -4,6 +4,7 @@
 #define ISA lb_isa_portable
 #define ISA_NAME "portable"
 #define TILE_ROWS 2
+#define TILE_PANELS 1
 
 typedef struct {
     float lane[LB_PANEL];
@@ -102,8 +103,12 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
     return x;
 }
 
+/* Four bytes of a row, ready to meet every column. */
+typedef int32_t operand;
+INLINE operand load_operand(const uint8_t *p) { return load_int32(p); }
+
 INLINE dot2 dot2_begin(void) { RETURN_LANES(dot2, 0); }
-INLINE dot2 dot2_add(dot2 sum, line w, int32_t x) {
+INLINE dot2 dot2_add(dot2 sum, line w, operand x) {
     RETURN_LANES(dot2, (int32_t)((uint32_t)sum.lane[i] + (uint32_t)(w.pairs[i][0] * (int16_t)x) +
                                  (uint32_t)(w.pairs[i][1] * (int16_t)(x >> 16))));
 }
@@ -113,7 +118,7 @@ INLINE floats dot2_end(dot2 sum) { RETURN_LANES(floats, (float)sum.lane[i]); }
  * added 16 at a time; the seed is whatever this instruction set wants to know of them. */
 INLINE int32_t dot4_seed(floats sums) { return (int32_t)((uint32_t)to_integer(lane_total(sums)) * -8u); }
 INLINE dot4 dot4_begin(int32_t seed) { RETURN_LANES(dot4, seed); }
-INLINE dot4 dot4_add(dot4 sum, line w, int32_t x) {
+INLINE dot4 dot4_add(dot4 sum, line w, operand x) {
     RETURN_LANES(dot4, sum.lane[i] + w.bytes[i][0] * (int8_t)x + w.bytes[i][1] * (int8_t)(x >> 8) +
                            w.bytes[i][2] * (int8_t)(x >> 16) + w.bytes[i][3] * (int8_t)(x >> 24));
 }

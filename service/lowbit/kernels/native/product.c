@@ -77,11 +77,10 @@ void lb_round_input(const lb_product *p, uint8_t *out, lb_threads threads) {
         threads.run(threads.pool, round_rows, lb_ceil_div(p->input_rows, r.task_rows), &r);
 }
 
-static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel,
-                         const float *sums) {
+static void finish_panels(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel, size_t count,
+                          const float *sums) {
     const lb_product *p = s->product;
     const lb_weights *w = &p->weights;
-    const lb_panel_header *header = (const lb_panel_header *)lb_panel(w, panel);
     size_t first = panel * LB_PANEL;
     lb_finish finish = {
         .sums = sums,
@@ -90,14 +89,17 @@ static void finish_panel(const plan *s, lb_row_kind kind, const row_list *rows, 
         .row_indices = rows->indices,
         .row_count = rows->count,
         .row_stride = w->columns,
-        .columns = lb_min(LB_PANEL, w->columns - first),
+        .columns = lb_min(count * LB_PANEL, w->columns - first),
         .activation = p->activation,
     };
     /* An e4m3 value as an int16 is 2048 times its value as a half. */
     float unit = lb_half_unit(w->format) * (kind == LB_INT16_ROWS ? 0x1p-11f : 1.0f);
-    for (size_t lane = 0; lane < LB_PANEL; lane++)
-        finish.factors[lane] =
-            w->format == LB_INT4 ? 1.0f : unit * lb_power_of_two(-header->log2_scale[lane]);
+    for (size_t i = 0; i < count; i++) {
+        const lb_panel_header *header = (const lb_panel_header *)lb_panel(w, panel + i);
+        for (size_t lane = 0; lane < LB_PANEL; lane++)
+            finish.factors[i * LB_PANEL + lane] =
+                w->format == LB_INT4 ? 1.0f : unit * lb_power_of_two(-header->log2_scale[lane]);
+    }
     if (p->bias) memcpy(finish.bias, p->bias + first, finish.columns * sizeof(float));
     s->isa->finish(&finish);
 }
@@ -114,30 +116,36 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
     _Alignas(64) float sums[BLOCK_PANELS * BLOCK_ROWS * LB_PANEL];
     memset(sums, 0, count * panel_sums * sizeof(float));
 
-    lb_chunk chunk = {.rows = pointers, .row_count = rows->count};
+    const size_t chunk_depth =
+        w->format == LB_FP16 && s->isa->tile_panels > 1 ? LB_CHUNK_DEPTH / 2 : LB_CHUNK_DEPTH;
+    lb_chunk chunk = {.panel_bytes = w->panel_bytes, .rows = pointers, .row_count = rows->count};
     size_t start = lb_depth_offset(w, 0);
     for (size_t tap = 0; tap < s->taps; tap++) {
         for (size_t i = 0; i < rows->count; i++) {
             ptrdiff_t source = source_row(s, tap, rows->indices[i]);
             pointers[i] = source < 0 ? s->zeros : base + (size_t)source * row_bytes;
         }
-        for (size_t k = 0; k < p->input_width; k += LB_CHUNK_DEPTH) {
-            chunk.depth = lb_min(LB_CHUNK_DEPTH, p->input_width - k);
+        for (size_t k = 0; k < p->input_width; k += chunk_depth) {
+            chunk.depth = lb_min(chunk_depth, p->input_width - k);
             chunk.row_offset_bytes = lb_row_bytes(w, kind, k);
             size_t end = lb_depth_offset(w, tap * p->input_width + k + chunk.depth);
             chunk.weight_bytes = end - start;
-            for (size_t i = 0; i < count; i++) {
+            for (size_t i = 0; i < count; i += chunk.panels) {
+                chunk.panels = lb_chunk_panels(s->isa->tile_panels, count - i);
                 chunk.weights = lb_panel(w, first + i) + start;
-                chunk.next_weights = i + 1 < count          ? chunk.weights + w->panel_bytes
-                                     : end < w->panel_bytes ? lb_panel(w, first) + end
-                                                            : lb_panel(w, first + count);
+                chunk.next_weights = i + chunk.panels < count ? chunk.weights + chunk.panels * w->panel_bytes
+                                     : end < w->panel_bytes   ? lb_panel(w, first) + end
+                                                              : lb_panel(w, first + count);
                 chunk.sums = sums + i * panel_sums;
                 s->isa->accumulate(w, kind, &chunk);
             }
             start = end;
         }
     }
-    for (size_t i = 0; i < count; i++) finish_panel(s, kind, rows, first + i, sums + i * panel_sums);
+    for (size_t i = 0; i < count; i += chunk.panels) {
+        chunk.panels = lb_chunk_panels(s->isa->tile_panels, count - i);
+        finish_panels(s, kind, rows, first + i, chunk.panels, sums + i * panel_sums);
+    }
 }
 
 static lb_row_kind kind_for_panel(const lb_weights *w, lb_row_kind kind, size_t panel) {
@@ -151,7 +159,7 @@ static void multiply_rows(const plan *s, lb_row_kind kind, const row_list *rows,
     bool together = s->taps > 1 || rows->count * lb_row_bytes(w, kind, w->depth) > CACHED_ROW_BYTES;
     for (size_t count; first < end; first += count) {
         lb_row_kind panel_kind = kind_for_panel(w, kind, first);
-        for (count = 1; together && first + count < end; count++)
+        for (count = 1; (together || count < s->isa->tile_panels) && first + count < end; count++)
             if (kind_for_panel(w, kind, first + count) != panel_kind) break;
         multiply_panels(s, panel_kind, rows, first, count);
     }

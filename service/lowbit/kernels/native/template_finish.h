@@ -1,4 +1,4 @@
-/* Turns a panel's sums into output: scale, bias, residual and activation. */
+/* Turns a chunk's sums into output: scale, bias, residual and activation. */
 #pragma once
 
 /* Up to 16 values, padded with `fill`. */
@@ -43,25 +43,27 @@ INLINE floats gelu(floats x, bool tanh_form) {
 }
 
 INLINE void finish_rows(const lb_finish *f, lb_activation activation, size_t columns) {
-    const floats factors = load(f->factors), bias = load(f->bias);
-    const float *const sums = f->sums, *const residual = f->residual;
+    const float *sums = f->sums, *const residual = f->residual;
     const size_t *const indices = f->row_indices, stride = f->row_stride;
     float *const output = f->output;
     for (size_t row = 0, count = f->row_count; row < count; row++) {
-        const size_t at = indices[row] * stride;
-        floats y = fmadd(load(sums + row * LB_PANEL), factors, bias);
-        if (residual) y = add(y, load_some(residual + at, columns, 0.0f));
-        if (activation == LB_RELU) y = greater(splat(0.0f), y);
-        if (activation == LB_GELU_ERF || activation == LB_GELU_TANH) y = gelu(y, activation == LB_GELU_TANH);
-        store_some(output + at, columns, y);
+        const size_t start = indices[row] * stride;
+        for (size_t k = 0; k < columns; k += LB_PANEL, sums += LB_PANEL) {
+            floats y = fmadd(load(sums), load(f->factors + k), load(f->bias + k));
+            if (residual) y = add(y, load_some(residual + start + k, columns - k, 0.0f));
+            if (activation == LB_RELU) y = greater(splat(0.0f), y);
+            if (activation == LB_GELU_ERF || activation == LB_GELU_TANH)
+                y = gelu(y, activation == LB_GELU_TANH);
+            store_some(output + start + k, columns - k, y);
+        }
     }
 }
 
 static void finish(const lb_finish *f) {
-    if (f->columns < LB_PANEL) {
+    if (f->columns < TILE_PANELS * LB_PANEL) {
         finish_rows(f, f->activation, f->columns);
         return;
     }
     UNROLLED for (lb_activation each = LB_IDENTITY; each <= LB_GELU_TANH; each++) if (f->activation == each)
-        finish_rows(f, each, LB_PANEL);
+        finish_rows(f, each, TILE_PANELS * LB_PANEL);
 }

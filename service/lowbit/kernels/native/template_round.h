@@ -10,19 +10,20 @@ static const float OUTLIER_RATIO = 1024.0f;
 static const float LARGEST_SUM = 0x1p100f, SMALLEST_PEAK = 0x1p-80f;
 
 typedef struct {
-    float largest, ordinary_sum;
+    floats magnitudes;
+    float largest, sum_of_peaks;
 } row_statistics;
 
 /* `count` is a multiple of 16. */
 INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t *out, row_statistics *row) {
-    floats peaks = splat(0.0f), magnitudes = peaks, sums = peaks;
+    floats peaks = splat(0.0f), sums = peaks;
     for (size_t k = 0; k < count; k += LB_PANEL) {
         floats magnitude = absolute(load(x + k));
         peaks = greater(peaks, magnitude);
-        magnitudes = add(magnitudes, magnitude);
+        row->magnitudes = add(row->magnitudes, magnitude);
     }
     const float peak = largest_lane(peaks);
-    row->ordinary_sum += lane_total(magnitudes) - peak;
+    row->sum_of_peaks += peak;
     row->largest = peak > row->largest ? peak : row->largest;
 
     /* For int16 the step is a power of two, which keeps activations that are already fp8 exact. */
@@ -50,10 +51,12 @@ INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t 
 INLINE bool round_blocks(lb_row_kind kind, size_t block, size_t padded_depth, const float *x, size_t depth,
                          uint8_t *out) {
     const size_t block_bytes = (kind == LB_INT8_ROWS ? block : 2 * block) + sizeof(lb_block_tail);
-    row_statistics row = {0.0f, 0.0f};
+    row_statistics row = {splat(0.0f), 0.0f, 0.0f};
     for (size_t k = 0; k < padded_depth; k += block, out += block_bytes) {
         const size_t count = lb_min(block, padded_depth - k);
-        if (k + count <= depth) {
+        if (k + block <= depth) {
+            round_block(kind, x + k, block, out, &row);
+        } else if (k + count <= depth) {
             round_block(kind, x + k, count, out, &row);
         } else {
             float padded[LB_CHUNK_DEPTH] = {0};
@@ -61,15 +64,18 @@ INLINE bool round_blocks(lb_row_kind kind, size_t block, size_t padded_depth, co
             round_block(kind, padded, count, out, &row);
         }
     }
-    if (!(row.ordinary_sum < LARGEST_SUM && row.largest < LARGEST_SUM)) return false;
+    const float ordinary_sum = lane_total(row.magnitudes) - row.sum_of_peaks;
+    if (!(ordinary_sum < LARGEST_SUM && row.largest < LARGEST_SUM)) return false;
     if (row.largest == 0.0f) return true;
-    return row.largest > SMALLEST_PEAK && row.largest * (float)depth <= OUTLIER_RATIO * row.ordinary_sum;
+    return row.largest > SMALLEST_PEAK && row.largest * (float)depth <= OUTLIER_RATIO * ordinary_sum;
 }
 
 static bool round_row(const lb_weights *w, lb_row_kind kind, const float *x, size_t depth, uint8_t *out) {
     if (kind == LB_INT16_ROWS)
         return round_blocks(LB_INT16_ROWS, LB_CHUNK_DEPTH, lb_ceil_div(depth, 16) * 16, x, depth, out);
     const size_t padded_depth = lb_ceil_div(depth, w->group_size) * w->group_size;
+    if (lb_int8_block(w) == LB_INT8_BLOCK) /* a constant, so that the usual case unrolls */
+        return round_blocks(LB_INT8_ROWS, LB_INT8_BLOCK, padded_depth, x, depth, out);
     return round_blocks(LB_INT8_ROWS, lb_int8_block(w), padded_depth, x, depth, out);
 }
 

@@ -78,7 +78,7 @@ static inline float lb_float_from_half(uint16_t half) {
 }
 
 /* Every fp8 value, divided by lb_half_unit, is a half. */
-static inline uint16_t lb_half_from_fp8(lb_format format, uint8_t byte) {
+static inline uint16_t lb_half_from_fp8(lb_format format, uint16_t byte) {
     const uint16_t nan = 0x7e00, sign = (uint16_t)((byte & 0x80) << 8), bits = byte & 0x7f;
     switch (format) {
         case LB_E4M3FNUZ:
