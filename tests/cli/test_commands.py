@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lowbit
-from compiler.models import normal, parse
+from compiler.models import assert_same, normal, parse, stock
 
 
 def test_compile_prints_size_error_and_what_was_left(cli):
@@ -49,6 +49,13 @@ def test_inspect_json(cli):
     assert shown["batchable"]
 
 
+def test_export(cli):
+    cli("compile model.onnx -o m.lowbit --variable W1")
+    assert "['W1'] became constants" in cli("export m.lowbit -o new/out.onnx").out
+    feeds = {"x": normal(3, 64)}
+    assert_same(stock("new/out.onnx", feeds), lowbit.Runner("m.lowbit").run(feeds), 1e-6)
+
+
 def test_names_stay_text_on_a_terminal(cli):
     model = parse("g (float[n, 64] x) => (float[n, 32] y) { y = MatMul(x, W) }", W=normal(64, 32))
     model.graph.initializer[0].name = model.graph.node[0].input[1] = "[/bold]:smile:\x1b[2J"
@@ -72,6 +79,7 @@ def test_names_stay_text_on_a_terminal(cli):
         ("compile model.onnx -o m.lowbit --group-size many", "--group-size"),
         ("inspect absent.lowbit", "Cannot read the bundle"),
         ("inspect model.onnx", "not a lowbit bundle"),
+        ("export model.onnx -o out.onnx", "not a lowbit bundle"),
         ("example nothing -o m.lowbit", "nothing"),
     ],
     ids=lambda text: text[:50],

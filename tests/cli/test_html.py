@@ -61,7 +61,7 @@ def test_a_model_without_weights(cli):
     assert "Nothing was compressed: the model has no weights." in Page().texts
 
 
-@pytest.mark.parametrize("command", ["inspect m.lowbit --html"])
+@pytest.mark.parametrize("command", ["inspect m.lowbit --html", "export m.lowbit -o"])
 @pytest.mark.parametrize(
     ("target", "phrase"),
     [("m.lowbit", "the bundle itself"), (".", "a folder"), ("m.lowbit/x", "Cannot write")],

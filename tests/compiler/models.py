@@ -49,6 +49,17 @@ def two_layers():
     )
 
 
+def branches():
+    """Each branch has a weight of its own, under one name."""
+    model = parse("""g (float[n, 64] x, bool c) => (float[n, 32] y) {
+        y = If<then_branch = a () => (float[n, 32] p) { p = MatMul(x, W) },
+               else_branch = b () => (float[n, 32] q) { q = MatMul(x, W) }>(c)
+    }""")
+    for seed, branch in enumerate(model.graph.node[0].attribute):
+        branch.g.initializer.append(numpy_helper.from_array(normal(64, 32, seed=seed), "W"))
+    return model
+
+
 def rename(model, names):
     for each in (*model.graph.input, *model.graph.output, *model.graph.initializer):
         each.name = names.get(each.name, each.name)

@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import lowbit
-from compiler.models import COMPRESSED, FORMATS, build, linear, normal, parse
+from compiler.models import COMPRESSED, FORMATS, branches, build, linear, normal, parse
 
 W, X = normal(64, 32), normal(5, 64)
 SIGNATURE = "g (float[n, 64] x) => (float[n, 32] y)"
@@ -76,17 +76,6 @@ def test_a_weight_is_found(tmp_path, place, skipped):
     assert compiled.formats == ["e4m3fnuz"]
     assert [spec.name for spec in compiled.manifest.inputs] == ["x"]
     assert "ai.lowbit.MatMul" in compiled.operators
-
-
-def branches():
-    """Each branch has a weight of its own, under one name."""
-    model = parse("""g (float[n, 64] x, bool c) => (float[n, 32] y) {
-        y = If<then_branch = a () => (float[n, 32] p) { p = MatMul(x, W) },
-               else_branch = b () => (float[n, 32] q) { q = MatMul(x, W) }>(c)
-    }""")
-    for seed, branch in enumerate(model.graph.node[0].attribute):
-        branch.g.initializer.append(numpy_helper.from_array(normal(64, 32, seed=seed), "W"))
-    return model
 
 
 @each_precision

@@ -93,6 +93,7 @@ class Builder:
             for value in (*graph.inputs, *graph.initializers.values(), *(v for n in graph for v in n.outputs))
         } | {node.name for node in nodes(model)}
         self._anchor: ir.Node | None = None
+        self._stems: dict[ir.Node, str] = {}
         self._count = 0
 
     def before(self, anchor: ir.Node) -> "Builder":
@@ -119,8 +120,10 @@ class Builder:
     def add(self, op_type: str, *inputs: ir.Value | None, domain: str = "", **attributes: Any) -> ir.Value:
         if self._anchor is None or self._anchor.graph is None:
             raise RuntimeError("the builder has no anchor")
-        name = self.fresh_name(f"{self._anchor.name or self._anchor.op_type}/{op_type}")
+        stem = self._stems.get(self._anchor) or self._anchor.name or self._anchor.op_type
+        name = self.fresh_name(f"{stem}/{op_type}")
         node = ir.node(op_type, inputs, attributes, domain=domain, name=name)
+        self._stems[node] = stem  # Names would otherwise grow along a chain of new anchors.
         node.outputs[0].name = name
         self._anchor.graph.insert_before(self._anchor, node)
         if domain:

@@ -55,6 +55,14 @@ def join_weights(
     return pieces
 
 
+def tensor_over(data: np.ndarray, like: ir.TensorProtocol) -> ir.TensorProtocol:
+    """A view of raw bytes, with the name, type and shape of ``like``."""
+    if like.dtype.bitwidth < 8:
+        return ir.PackedTensor(data, like.dtype, shape=like.shape.numpy(), name=like.name)
+    array = np.require(data.view(like.dtype.numpy()), requirements="A").reshape(like.shape.numpy())
+    return ir.Tensor(array, like.dtype, name=like.name)
+
+
 def _bytes_of(tensor: ir.TensorProtocol) -> np.ndarray:
     if tensor.dtype.bitwidth < 8:
         return np.frombuffer(tensor.tobytes(), np.uint8)

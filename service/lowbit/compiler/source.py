@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from lowbit.compiler import hub
 from lowbit.compiler.interface import check_tensors_only
+from lowbit.compiler.serialize import tensor_over
 from lowbit.errors import InvalidInputError, ModelError
 
 SourceLike = str | os.PathLike[str] | onnx.ModelProto
@@ -142,7 +143,4 @@ def _mapped(
     data = np.asarray(files[location])[start : start + tensor.nbytes]
     if start < 0 or data.size != tensor.nbytes:
         raise ModelError(f"{location!r} ends before tensor {tensor.name!r} does; copy it again.")
-    if tensor.dtype.bitwidth < 8:
-        return ir.PackedTensor(data, tensor.dtype, shape=tensor.shape, name=tensor.name)
-    array = np.require(data.view(tensor.dtype.numpy()), requirements="A").reshape(tensor.shape.numpy())
-    return ir.Tensor(array, tensor.dtype, name=tensor.name)
+    return tensor_over(data, tensor)

@@ -1,0 +1,22 @@
+"""``lowbit export``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def export(
+    bundle: Annotated[Path, Argument(help="A .lowbit file.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The model to write.")],
+) -> None:
+    """Write a bundle as standard ONNX, with its weights still compressed."""
+    from lowbit.bundle.reader import open_bundle
+    from lowbit.bundle.wording import printable, readable_bytes
+    from lowbit.compiler.export import export_bundle
+
+    opened = open_bundle(bundle)
+    for path in export_bundle(opened, output):
+        print(printable(f"{path}: {readable_bytes(path.stat().st_size)}"))
+    if names := [spec.name for spec in opened.manifest.variables]:
+        print(f"The variables {names} became constants, with their compiled values.")

@@ -1,0 +1,68 @@
+"""Turns a bundle back into standard ONNX, in which the weights are still compressed."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from lowbit.bundle.files import derived_file
+from lowbit.bundle.reader import Bundle
+from lowbit.bundle.variables import as_feed
+from lowbit.compiler.export.operators import replace_operators
+from lowbit.compiler.passes import normal_form
+from lowbit.compiler.serialize import join_weights, split_weights, tensor_over
+from lowbit.errors import BundleError, InvalidInputError, ModelError
+from lowbit.kernels.library import DOMAIN
+from lowbit.runtime.graph import check_external_data, tensor_bytes
+from lowbit.runtime.session import read_graph
+
+_LARGEST_FILE_BYTES = 2_000_000_000  # Protobuf stops at 2^31.
+
+
+def export_bundle(bundle: Bundle, output: Path) -> list[Path]:
+    """Returns the files written: the model, and beside a very large one its weights."""
+    with derived_file(output, bundle.path) as file:
+        model = _standard_model(bundle)
+        proto, files = split_weights(model)
+        if proto.ByteSize() + sum(data.size for data in files.values()) <= _LARGEST_FILE_BYTES:
+            file.write(ir.to_proto(model).SerializeToString(deterministic=True))
+            return [output]
+        data_path = output.with_name(f"{output.name}.data")
+        with derived_file(data_path, bundle.path) as data_file:
+            data_file.writelines(join_weights(proto, files, data_path.name))
+            file.write(proto.SerializeToString(deterministic=True))
+        return [output, data_path]
+
+
+def _standard_model(bundle: Bundle) -> ir.Model:
+    try:
+        model = _with_constant_weights(bundle)
+        replace_operators(model)
+        normal_form.tidy(model)
+    except ModelError as error:
+        raise BundleError(f"{bundle.path.name} cannot be exported. {error}") from error
+    except InvalidInputError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        raise BundleError(f"{bundle.path.name} has a damaged graph ({error}); compile it again.") from error
+    model.opset_imports.pop(DOMAIN, None)
+    return model
+
+
+def _with_constant_weights(bundle: Bundle) -> ir.Model:
+    """The bundle's graph over its mapped bytes, with each variable fixed at its compiled value."""
+    proto, files = read_graph(bundle)
+    check_external_data(proto, files)
+    model = ir.from_proto(proto)
+    graph = model.graph
+    for tensor in proto.graph.initializer:
+        value = graph.initializers[tensor.name]
+        if value.const_value is not None and tensor.data_location == onnx.TensorProto.EXTERNAL:
+            value.const_value = tensor_over(tensor_bytes(tensor, files), value.const_value)
+    inputs = {value.name: value for value in graph.inputs}
+    for spec in bundle.manifest.variables:
+        value = inputs[spec.name]
+        graph.inputs.remove(value)
+        value.const_value = ir.Tensor(as_feed(spec, bundle.member(spec.member)), name=spec.name)
+        graph.register_initializer(value)
+    return model

@@ -1,0 +1,141 @@
+"""What each of our operators means, in standard ones. kernels/native/op_*.c are the originals."""
+
+import math
+from collections.abc import Callable
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from lowbit.compiler.export.weights import decode
+from lowbit.compiler.graph import Builder, attribute, constant, nodes, operand, opset, optional_operand
+from lowbit.errors import ModelError
+from lowbit.formats.fp8 import FP8_FORMATS
+from lowbit.kernels.library import DOMAIN
+from lowbit.runtime.graph import node_matrix
+
+_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_SWAP_HEADS = (0, 2, 1, 3)
+_FIRST_OPSET_WITH_LAYER_NORM = 17
+_FIRST_OPSET_WITH_FP8 = 19
+
+
+class _Builder(Builder):
+    def __init__(self, model: ir.Model) -> None:
+        super().__init__(model)
+        self._decoded: dict[ir.Value, ir.Value] = {}
+
+    def matrix(self, node: ir.Node, index: int) -> ir.Value:
+        """A node's compressed input as floats. It is decoded once, in the main graph, for all its readers."""
+        packed = operand(node, index)
+        if packed not in self._decoded:
+            matrix = node_matrix(ir.serde.serialize_node(node), np.asarray(constant(packed)))
+            self._decoded[packed] = decode(self.before(self.model.graph[0]), matrix, packed.name or "")
+            self.before(node)
+        return self._decoded[packed]
+
+    def number(self, value: float) -> ir.Value:
+        return self.constant(np.array(value, np.float32))
+
+    def plus(self, x: ir.Value, addend: ir.Value | None) -> ir.Value:
+        return x if addend is None else self.add("Add", x, addend)
+
+
+def _matmul(builder: _Builder, node: ir.Node) -> ir.Value:
+    y = builder.add("MatMul", operand(node, 0), builder.transpose(builder.matrix(node, 1), (1, 0)))
+    y = builder.plus(builder.plus(y, optional_operand(node, 2)), optional_operand(node, 3))
+    return _activate(builder, node, y)
+
+
+def _conv(builder: _Builder, node: ir.Node) -> ir.Value:
+    window = {name: list(attribute(node, name)) for name in ("kernel_shape", "strides", "dilations", "pads")}
+    shape = builder.integers([attribute(node, "columns"), *window["kernel_shape"], -1])
+    w = builder.transpose(builder.add("Reshape", builder.matrix(node, 1), shape), _CHANNELS_FIRST)
+    x = builder.transpose(operand(node, 0), _CHANNELS_FIRST)
+    y = builder.add("Conv", x, w, optional_operand(node, 2), domain="", **window)
+    if (residual := optional_operand(node, 3)) is not None:
+        y = builder.add("Add", y, builder.transpose(residual, _CHANNELS_FIRST))
+    return builder.transpose(_activate(builder, node, y), _CHANNELS_LAST)
+
+
+def _activate(builder: _Builder, node: ir.Node, y: ir.Value) -> ir.Value:
+    name = attribute(node, "activation", "none")
+    if name == "none":
+        return y
+    if name == "relu":
+        return builder.add("Relu", y)
+    return builder.add("Gelu", y, approximate={"gelu": "none", "gelu_tanh": "tanh"}[name])
+
+
+def _gather(builder: _Builder, node: ir.Node) -> ir.Value:
+    return builder.add("Gather", builder.matrix(node, 0), operand(node, 1))
+
+
+def _decode(builder: _Builder, node: ir.Node) -> ir.Value:
+    return builder.add("Identity", builder.matrix(node, 0))
+
+
+def _round_fp8(builder: _Builder, node: ir.Node) -> ir.Value:
+    if (version := opset(builder.model)) < _FIRST_OPSET_WITH_FP8:
+        raise ModelError(
+            f"Its opset, {version}, has no fp8 to round activations to; compile it with the pass"
+            " opset_upgrade, or without --activations."
+        )
+    x, fp8, factor = (
+        operand(node, 0),
+        FP8_FORMATS[attribute(node, "format")],
+        2.0 ** attribute(node, "log2_scale", 0),
+    )
+    held = builder.add("Clip", x, *(builder.number(sign * fp8.largest / factor) for sign in (-1, 1)))
+    scaled = builder.add("Mul", held, builder.number(factor))
+    narrow = builder.cast(scaled, ir.DataType.FLOAT, ir.DataType.from_numpy(fp8.dtype))
+    rounded = builder.add("Div", builder.cast(narrow, None, ir.DataType.FLOAT), builder.number(factor))
+    is_finite = builder.add("Less", builder.add("Abs", x), builder.number(math.inf))
+    has_infinity = fp8.dtype == ml_dtypes.float8_e5m2
+    return builder.add("Where", is_finite, rounded, x if has_infinity else builder.number(math.nan))
+
+
+def _attention(builder: _Builder, node: ir.Node) -> ir.Value:
+    query, value = (builder.transpose(operand(node, index), _SWAP_HEADS) for index in (0, 2))
+    scores = builder.add("MatMul", query, builder.transpose(operand(node, 1), (0, 2, 3, 1)))
+    scores = builder.add("Mul", scores, builder.number(attribute(node, "scale", 1.0)))
+    weights = builder.add("Softmax", builder.plus(scores, optional_operand(node, 3)), axis=3)
+    if attribute(node, "nan_to_zero"):
+        weights = builder.add("Where", builder.add("IsNaN", weights), builder.number(0), weights)
+    return builder.transpose(builder.add("MatMul", weights, value), _SWAP_HEADS)
+
+
+def _layer_norm(builder: _Builder, node: ir.Node) -> ir.Value:
+    x = builder.plus(operand(node, 0), optional_operand(node, 3))
+    scale, bias, epsilon = operand(node, 1), optional_operand(node, 2), attribute(node, "epsilon", 1e-5)
+    if opset(builder.model) >= _FIRST_OPSET_WITH_LAYER_NORM:
+        return builder.add("LayerNormalization", x, scale, bias, epsilon=epsilon)
+    deviation = builder.add("Sub", x, builder.add("ReduceMean", x, axes=[-1]))
+    variance = builder.add("ReduceMean", builder.add("Mul", deviation, deviation), axes=[-1])
+    spread = builder.add("Sqrt", builder.add("Add", variance, builder.number(epsilon)))
+    return builder.plus(builder.add("Mul", builder.add("Div", deviation, spread), scale), bias)
+
+
+MEANINGS: dict[str, Callable[[_Builder, ir.Node], ir.Value] | None] = {
+    "MatMul": _matmul,
+    "Conv": _conv,
+    "Gather": _gather,
+    "Decode": _decode,
+    "RoundFp8": _round_fp8,
+    "Attention": _attention,
+    "LayerNorm": _layer_norm,
+    "RoundRows": None,  # It only speeds products up, and nothing reads it once they are replaced.
+}
+
+
+def replace_operators(model: ir.Model) -> None:
+    """Leaves our nodes without readers."""
+    builder = _Builder(model)
+    for node in nodes(model):
+        if node.domain != DOMAIN:
+            continue
+        if node.op_type not in MEANINGS:
+            raise ModelError(f"It has the operator {node.op_type}, which is new; upgrade lowbit.")
+        if meaning := MEANINGS[node.op_type]:
+            builder.before(node)
+            builder.replace(node.outputs[0], meaning(builder, node))
