@@ -125,7 +125,7 @@ def ones(path):
     return _write(path, model)
 
 
-def shift(path):
-    """y = x + offset, a variable that starts as ones."""
+def shift(path, start=1):
+    """y = x + offset, a variable."""
     model = _parse("shift (float[n, 3] x, float[3] offset) => (float[n, 3] y) { y = Add(x, offset) }")
-    return _write(path, model, batchable=True, variables={"offset": np.ones(3, np.float32)})
+    return _write(path, model, batchable=True, variables={"offset": np.full(3, start, np.float32)})

@@ -7,7 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -36,6 +38,35 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+@contextlib.contextmanager
+def steady_load(call, clients=4, seconds=170):
+    """Calls ``call`` over and over from several threads. Yields the growing list of what it returned."""
+    results, stop, give_up = [], threading.Event(), time.monotonic() + seconds
+
+    def loop():
+        while not stop.is_set() and time.monotonic() < give_up:
+            results.append(call())
+
+    with ThreadPoolExecutor(clients) as threads:
+        loops = [threads.submit(loop) for _ in range(clients)]
+        try:
+            yield results
+        finally:
+            stop.set()
+    for each in loops:
+        each.result()
+
+
+def form(**fields):
+    """A multipart body, and its headers."""
+    parts = [
+        b'--fence\r\nContent-Disposition: form-data; name="%b"; filename="../x"\r\n\r\n%b\r\n'
+        % (name.encode(), value if isinstance(value, bytes) else json.dumps(value).encode())
+        for name, value in fields.items()
+    ]
+    return b"".join([*parts, b"--fence--\r\n"]), {"Content-Type": "multipart/form-data; boundary=fence"}
 
 
 def tensor(name, array):
@@ -79,6 +110,10 @@ class Answer:
     def json(self):
         return json.loads(self.body)
 
+    def ok(self, status=200):
+        assert self.status == status, self.body
+        return self.json
+
     def __getitem__(self, name):
         assert self.status == 200, self.body
         (found,) = (output for output in self.json["outputs"] if output["name"] == name)
@@ -93,13 +128,14 @@ class Answer:
 
 
 class Server:
-    def __init__(self, folder, *arguments, env=None):
+    def __init__(self, folder, *arguments, env=None, wrapper=()):
+        """``wrapper`` is a command that execs the server."""
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = folder / "lowbit-data"
         self.log_path = folder / "server.log"
         with self.log_path.open("wb") as log:
             self.process = subprocess.Popen(
-                [*LOWBIT, "serve", "--port", "0", *map(str, arguments)],
+                [*wrapper, *LOWBIT, "serve", "--port", "0", *map(str, arguments)],
                 cwd=folder,
                 env=environment(**env or {}),
                 stderr=log,
@@ -123,6 +159,13 @@ class Server:
             self.process.kill()
         assert "Traceback" not in self.log_path.read_text(), self.log_path.read_text()
 
+    def kill(self):
+        """kill -9, and the wait for its children to notice."""
+        children = self.workers()
+        self.process.kill()
+        self.process.wait()
+        wait_for(lambda: all(map(is_gone, children)))
+
     def _announced(self, word):
         assert self.process.poll() is None, self.log_path.read_text()
         return next((entry for entry in self.log() if entry["message"].startswith(word)), None)
@@ -144,6 +187,9 @@ class Server:
         with contextlib.closing(connection):
             return Answer.read(connection)
 
+    def call(self, method, path, body=None, headers=None):
+        return self.finish(self.begin(method, path, body, headers))
+
     def get(self, path, headers=None):
         return self.finish(self.begin("GET", path, None, headers))
 
@@ -155,6 +201,35 @@ class Server:
 
     def infer(self, model, feeds, **fields):
         return self.finish(self.begin_infer(model, feeds, **fields))
+
+    def upload(self, model, bundle):
+        return self.call("PUT", f"/v2/repository/models/{model}", bundle.read_bytes())
+
+    def change(self, model, action, **parameters):
+        return self.call("POST", f"/v2/repository/models/{model}/{action}", {"parameters": parameters})
+
+    def index(self, model):
+        entries = self.call("POST", "/v2/repository/index").ok()
+        return {int(entry["version"]): entry for entry in entries if entry["name"] == model}
+
+    def write(self, model, variable, tensors, **parameters):
+        body, headers = binary_request(tensors, parameters=parameters)
+        return self.call("PUT", f"/v2/models/{model}/variables/{variable}", body, headers)
+
+    def submit(self, model, feeds, headers=None, **fields):
+        return self.call("POST", f"/v2/models/{model}/jobs", envelope(feeds, **fields), headers)
+
+    def compile(self, name, headers=None, **fields):
+        body, own = form(**fields)
+        return self.call("POST", f"/v2/repository/models/{name}/compile", body, own | (headers or {}))
+
+    def job(self, job, wait=0):
+        """``job`` is any reply that described it."""
+        return self.get(f"/v2/jobs/{job['id']}?wait={wait}").ok()
+
+    def result(self, job, query=""):
+        self.job(job, wait=55)
+        return self.get(f"/v2/jobs/{job['id']}/result{query}")
 
     def stats(self, model):
         return self.get(f"/v2/models/{model}/stats").json["model_stats"][-1]

@@ -59,9 +59,7 @@ def test_matmul_add(examples):
     assert examples.get("/v2/models/matmul-add/report").status == 200
 
 
-@pytest.mark.parametrize("name", CONVS)
-def test_conv_gelu(examples, name):
-    w, options = CONVS[name]
+def check_conv_gelu(examples, name, w, options):
     x = np.random.default_rng(1).standard_normal((2, 10, 5, 5)).astype(np.float16)
     pad, stride, groups = options["padding"], options["stride"], options["groups"]
     padded = np.pad(fp8(x).astype(np.float64), [(0, 0), (0, 0), (pad, pad), (pad, pad)])
@@ -74,6 +72,37 @@ def test_conv_gelu(examples, name):
     y = examples.infer(name, {"x": x})["y"]
     assert y.dtype == np.float16
     np.testing.assert_allclose(y, expected, rtol=2e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", CONVS)
+def test_conv_gelu(examples, name):
+    check_conv_gelu(examples, name, *CONVS[name])
+
+
+def test_conv_gelu_follows_its_variables(examples):
+    w, options = CONVS["strided"]
+    examples.write("strided", "log2_scale", {"x": np.array(-1, np.int32)}).ok()
+    check_conv_gelu(examples, "strided", w, options | {"log2-scale": -1})
+    other = fp8(np.random.default_rng(3).normal(size=w.shape))
+    examples.write("strided", "W", {"x": other.view(np.uint8)}, log2_scale=2).ok()
+    check_conv_gelu(examples, "strided", other.astype(np.float64) / 4, options | {"log2-scale": -1})
+    for variable in ("W", "log2_scale"):
+        examples.call("DELETE", f"/v2/models/strided/variables/{variable}").ok()
+    check_conv_gelu(examples, "strided", w, options)
+
+
+def test_int4_linear_takes_what_the_quantize_route_returns(examples):
+    w, x = np.split(np.random.default_rng(4).standard_normal((53, 256), np.float32), [50])
+    groups = examples.call("POST", "/v2/quantize", *binary_request({"x": w}, parameters={"format": "int4"}))
+    body = {"inputs": groups.ok()["outputs"], "parameters": groups.json["parameters"]}
+    examples.call("PUT", "/v2/models/exact/variables/W", body).ok()
+    y = examples.infer("exact", {"x": x})["y"]
+    examples.call("DELETE", "/v2/models/exact/variables/W").ok()
+
+    codes = (groups["packed"][..., None] >> np.array([12, 8, 4, 0]) & 15).reshape(50, 4, 64)
+    expected = x @ (codes * groups["scale"].astype(np.float64) + groups["bias"]).reshape(50, 256).T
+    assert np.linalg.norm(y - expected) <= 1e-3 * np.linalg.norm(expected)
+    assert np.linalg.norm(y - x @ w.T) <= 0.15 * np.linalg.norm(y)
 
 
 @pytest.mark.parametrize(("name", "tolerance"), [("exact", 1e-3), ("fast", 1e-2)])

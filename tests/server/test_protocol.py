@@ -210,7 +210,7 @@ def test_statistics_and_metrics_count_the_same_requests(server):
 
 
 def test_report_and_openapi(server):
-    assert server.get("/v2/models/scale/report").json == {"precision": "fp32"}
+    assert server.get("/v2/models/scale/report").json["measured_on"] == "nothing"
     assert server.get("/docs").status == 200
     paths = server.get("/openapi.json").json["paths"]
     operation = paths["/v2/models/{name}/versions/{version}/infer"]["post"]

@@ -1,6 +1,6 @@
 """How things are kept in the data folder, which several servers may share and any may leave by kill -9.
 
-A file changes only by rename, after its bytes are on disk. Locks are ``flock``, so they die with their holder.
+A file changes only by rename, after its bytes are on disk. Locks are ``flock``, and die with their holder.
 All of this blocks on the disk.
 """
 

@@ -62,7 +62,7 @@ class Repository:
         await asyncio.gather(*(self._follow(each, changes.get(name, 0)) for name, each in listings.items()))
 
     async def load(self, name: str, version: int | None) -> None:
-        """Loads and pins a version, or loads all and clears the pin. If the default fails, nothing changes."""
+        """Loads and pins a version, or loads all and clears the pin. A failed default changes nothing."""
         async with self._changing(name) as listing:
             await self._reconciler.load(_version_of(listing, version or max(listing.versions)))
             unloaded = listing.state.unloaded - {version} if version else frozenset()

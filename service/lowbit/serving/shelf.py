@@ -1,4 +1,4 @@
-"""What the disk says should be served: bundles in the served paths and the data folder, and each model's state.
+"""What the disk says to serve: bundles in the served paths and the data folder, and each model's state.
 
 Under the data folder, ``models/NAME/`` holds uploads as ``VERSION.lowbit``, beside ``state.json``.
 """

@@ -1,7 +1,7 @@
 """The written values of one model's variables, in ``variables/NAME/DIGEST/`` under the data folder.
 
-``index.json`` names a file for each, laid out like the variable's bundle member. A file never changes. Servers
-hold the ones that their workers use, and the last to let go of a replaced one deletes it.
+``index.json`` names a file for each, laid out like the variable's bundle member. A file never changes.
+Servers hold the ones that their workers use, and the last to let go of a replaced one deletes it.
 """
 
 import contextlib
@@ -103,6 +103,6 @@ class ValueStore:
 
     def _damaged(self, cause: str) -> StorageError:
         return StorageError(
-            f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or delete"
-            " it to go back to the compiled values."
+            f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or"
+            " delete it to go back to the compiled values."
         )

@@ -1,4 +1,4 @@
-"""The server's handle on a compile, which has a process of its own so that it can neither stall nor crash us."""
+"""The server's handle on a compile, which runs in its own process and so can neither stall nor crash us."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""Where a worker keeps variables. The four placements are two switches: private or shared, kept or dropped."""
+"""Where a worker keeps variables. A placement is two switches: private or shared, kept or dropped."""
 
 import mmap
 from collections.abc import Mapping
