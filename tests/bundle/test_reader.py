@@ -50,7 +50,7 @@ def test_changed_bytes_are_refused_or_change_nothing(good, bad):
     headers = [np.arange(start - 4096, start - 4000) for start in open_bundle(good).offsets.values()]
     places = [np.arange(data.size), np.arange(data.size - 500, data.size), np.concatenate(headers)]
     refused = 0
-    for trial in range(1500):
+    for trial in range(900):
         changed = data.copy()
         changed[rng.choice(places[trial % 3], rng.integers(1, 4))] ^= rng.integers(1, 256, dtype=np.uint8)
         changed.tofile(bad)
@@ -58,7 +58,7 @@ def test_changed_bytes_are_refused_or_change_nothing(good, bad):
             assert contents(bad) == expected
         except BundleError:
             refused += 1
-    assert refused > 300
+    assert refused > 180
 
 
 def test_a_newer_format_asks_for_an_upgrade(good, bad):

@@ -90,8 +90,6 @@ def test_node_cases(tmp_path, form, precision):
                 check(case, compiled.run(**feeds), expected, TOLERANCES[precision] if is_rounded else None)
         except Exception as problem:
             failures.append(f"{case.name}: {type(problem).__name__}: {' '.join(str(problem).split())[:300]}")
-    print(
-        f"Of {len(cases())} cases, stock ONNX Runtime passes {required} and lowbit {required - len(failures)}."
-    )
+    print(f"Of {len(cases())} cases, ONNX Runtime passes {required} and lowbit {required - len(failures)}.")
     assert required > 1000
     assert not failures, "\n".join(failures)

@@ -77,6 +77,17 @@ def test_a_graph_that_is_not_protobuf(good, tmp_path):
         lowbit.Runner(rewrite(good, tmp_path / "bad.lowbit", members={"graph.onnx": b"\xff" * 9}))
 
 
+@pytest.mark.parametrize("role", ["inputs", "outputs"])
+@pytest.mark.parametrize("change", [{"name": "other"}, {"dtype": "int32"}])
+def test_a_graph_that_is_not_the_one_described(good, tmp_path, role, change):
+    def edit(manifest):
+        manifest[role][0].update(change)
+        manifest["samples"].clear()
+
+    with pytest.raises(BundleError, match="not the stated ones"):
+        lowbit.Runner(rewrite(good, tmp_path / "bad.lowbit", edit))
+
+
 def test_wrong_attributes_are_refused_and_never_crash(good, tmp_path, model):
     (product,) = (node for node in model.graph.node if node.domain == "ai.lowbit")
     for attribute in (each for each in product.attribute if each.name in ("columns", "depth")):

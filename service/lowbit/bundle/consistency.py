@@ -1,5 +1,6 @@
 """Checks that a manifest agrees with itself, so that whatever reads it next can rely on it."""
 
+import math
 from collections.abc import Iterator
 from typing import get_args
 
@@ -15,9 +16,12 @@ from lowbit.bundle.manifest import (
     SampleSpec,
     VariableSpec,
 )
+from lowbit.bundle.samples import MOST_MADE_UP_VALUES
 from lowbit.bundle.variables import stored_bytes
 from lowbit.formats.fp8 import FP8_FORMATS
 
+_MOST_AXES = 64
+_MOST_VARIABLE_VALUES = 1 << 48
 _INT64 = np.iinfo(np.int64)
 
 
@@ -41,10 +45,17 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
 
 
 def _can_be_drawn(sample: SampleSpec) -> bool:
-    return _INT64.min <= sample.low <= sample.high <= _INT64.max
+    return _INT64.min <= sample.low <= sample.high <= _INT64.max and _fits(sample.shape, MOST_MADE_UP_VALUES)
+
+
+def _fits(shape: tuple[int, ...], most_values: int) -> bool:
+    """NumPy limits the other sizes even of an empty array."""
+    return len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) <= most_values
 
 
 def _is_storable(spec: VariableSpec) -> bool:
+    if not _fits(spec.shape, _MOST_VARIABLE_VALUES):
+        return False
     if spec.axes is None:
         return spec.format in get_args(ElementType) and spec.format != "string"
     if len(spec.shape) < 2 or 0 in spec.shape or sorted(spec.axes) != list(range(len(spec.shape))):

@@ -29,7 +29,7 @@ ElementType = Literal[
     "string",
 ]
 Placement = Literal["replicated", "sharded", "remote", "remote_sharded"]
-Size = Annotated[int, msgspec.Meta(ge=0)]
+Size = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
 
 
 class TensorSpec(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from lowbit.bundle.manifest import REPORT_MEMBER
+from lowbit.bundle.manifest import REPORT_MEMBER, Size
 from lowbit.bundle.reader import Bundle
 from lowbit.errors import BundleError
 
@@ -30,8 +30,8 @@ class LayerReport(msgspec.Struct, frozen=True):
     operators: tuple[str, ...]
     shape: tuple[int, ...]
     format: str
-    source_bytes: int
-    stored_bytes: int
+    source_bytes: Size
+    stored_bytes: Size
     relative_error: float = 0.0
     """Of the weight's values."""
     output_error: float | None = None
@@ -42,7 +42,7 @@ class LayerReport(msgspec.Struct, frozen=True):
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     precision: str
-    source_bytes: int
+    source_bytes: Size
     bundle_bytes: int = 0
     """The file's size. The copy inside the file cannot know it, so reading fills it in."""
     measured_on: Literal["calibration", "made-up", "nothing"]
@@ -57,6 +57,6 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
 def read_report(bundle: Bundle) -> Report:
     try:
         report = msgspec.json.decode(bundle.member(REPORT_MEMBER), type=Report)
-    except msgspec.DecodeError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BundleError(f"{bundle.path.name} has a damaged report ({error}); compile it again.") from error
     return msgspec.structs.replace(report, bundle_bytes=bundle.size_bytes)

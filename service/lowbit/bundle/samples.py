@@ -6,6 +6,8 @@ import numpy as np
 
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 
+MOST_MADE_UP_VALUES = 1 << 27
+
 
 def make_inputs(
     specs: Sequence[TensorSpec], samples: Mapping[str, SampleSpec], seed: int = 0

@@ -67,7 +67,7 @@ def conv_gelu(
         uniform = np.random.default_rng(seed).random(
             _fitting(out_channels, in_channels // groups, *kernel), np.float32
         )
-        w = to_fp8(uniform, fp8_format).view(np.uint8)
+        w: np.ndarray = to_fp8(uniform, fp8_format).view(np.uint8)
     else:
         w = _the_weight(weights, rank=4)
     presets = {"W": Value({"x": w}, 0)} if w.dtype == np.uint8 else {}
@@ -93,7 +93,7 @@ def conv_gelu(
         helper.make_node("Gelu", ["rounded"], ["activated"], approximate="tanh"),
         helper.make_node("Cast", ["activated"], ["y"], to=_HALF),
     ]
-    constants = {
+    constants: Arrays = {
         "W": w,
         "two": np.array(2, np.float32),
         "log2_scale": np.array(checked_log2_scale(log2_scale), np.int32),

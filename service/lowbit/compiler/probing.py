@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
-from lowbit.bundle.samples import make_inputs
+from lowbit.bundle.samples import MOST_MADE_UP_VALUES, make_inputs
 from lowbit.compiler.roles import is_mask, smallest_table
 from lowbit.errors import InferenceError
 
@@ -19,7 +19,6 @@ _FREE_IMAGE_SIZES = (224, 64, 16, 3, 1)
 _ROW_TOLERANCE = 1e-4
 _PROBED_ROWS = (2, 1, 1, 2)
 _LOWEST_REQUEST, _HIGHEST_REQUEST = 1, 2
-_MOST_MADE_UP_VALUES = 1 << 27
 
 
 def find_samples(
@@ -29,7 +28,7 @@ def find_samples(
     values = {value.name: value for value in model.graph.inputs}
     failures = []
     for shapes in _candidate_shapes(inputs, known_shapes):
-        if sum(map(math.prod, shapes.values())) > _MOST_MADE_UP_VALUES:
+        if sum(map(math.prod, shapes.values())) > MOST_MADE_UP_VALUES:
             failures.append(InferenceError("The inputs are too large to make up."))
             continue
         for other_range in ((0, 1), (1, 1), (0, 0)):

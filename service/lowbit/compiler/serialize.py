@@ -27,7 +27,12 @@ def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarra
             location = f"tensor{len(held)}"
             files[location], held[value] = _bytes_of(tensor), tensor
             value.const_value = ir.ExternalTensor(
-                location, 0, tensor.nbytes, tensor.dtype, shape=ir.Shape(tensor.shape), name=value.name or ""
+                location,
+                0,
+                tensor.nbytes,
+                tensor.dtype,
+                shape=ir.Shape(tensor.shape.numpy()),
+                name=value.name or "",
             )
         return ir.to_proto(model), files
     finally:

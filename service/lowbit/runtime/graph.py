@@ -92,7 +92,11 @@ def decode_at_load(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> d
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
-        if (node.domain, node.op_type) != (DOMAIN, "Decode") or "".join(node.input) not in constants:
+        if (
+            (node.domain, node.op_type) != (DOMAIN, "Decode")
+            or not node.input
+            or node.input[0] not in constants
+        ):
             continue
         try:
             values = node_matrix(node, tensor_bytes(constants[node.input[0]], files)).values()

@@ -1,16 +1,19 @@
 """A bundle's graph, running on its mapped weights."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from lowbit.bundle.manifest import GRAPH_MEMBER, WEIGHTS_MEMBER
+from lowbit.bundle.manifest import GRAPH_MEMBER, WEIGHTS_MEMBER, Manifest, TensorSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
 from lowbit.errors import BundleError, ModelError
 from lowbit.runtime.engine import Engine
+
+_MOST_REPACKED_VALUES = 1 << 28  # Past 1 GiB of fp32 weights, a faster copy in each worker costs too much.
 
 
 def read_graph(bundle: Bundle) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
@@ -19,15 +22,38 @@ def read_graph(bundle: Bundle) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
         model = onnx.ModelProto.FromString(bytes(bundle.member(GRAPH_MEMBER)))
     except DecodeError as error:
         raise BundleError(f"{bundle.path.name} has a damaged graph; compile it again.") from error
+    if not _has_interface(model.graph, bundle.manifest):
+        raise BundleError(
+            f"{bundle.path.name} has a damaged graph, whose inputs or outputs are not the stated ones;"
+            " compile it again."
+        )
     return model, {WEIGHTS_MEMBER: np.frombuffer(bundle.member(WEIGHTS_MEMBER), np.uint8)}
+
+
+def _has_interface(graph: onnx.GraphProto, manifest: Manifest) -> bool:
+    def found(values: Iterable[onnx.ValueInfoProto]) -> dict[str, int]:
+        return {value.name: value.type.tensor_type.elem_type for value in values}
+
+    def stated(specs: Iterable[TensorSpec]) -> dict[str, int]:
+        return {spec.name: onnx.helper.np_dtype_to_tensor_dtype(spec.numpy_dtype) for spec in specs}
+
+    inputs = found(graph.input)
+    has_variables = all(inputs.pop(spec.name, None) for spec in manifest.variables)
+    return has_variables and (inputs, found(graph.output)) == (
+        stated(manifest.inputs),
+        stated(manifest.outputs),
+    )
 
 
 class Session:
     """Trusts its caller to have checked the feeds against the manifest."""
 
     def __init__(self, bundle: Bundle, threads: int = 1) -> None:
+        model, files = read_graph(bundle)
+        floats = (tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT)
+        repack = sum(math.prod(tensor.dims) for tensor in floats) <= _MOST_REPACKED_VALUES
         try:
-            self._engine = Engine(*read_graph(bundle), threads)
+            self._engine = Engine(model, files, threads, repack=repack)
         except ModelError as error:
             raise BundleError(f"{bundle.path.name} will not load. {error}") from error
         self._compiled_values = {

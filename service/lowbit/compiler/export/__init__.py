@@ -1,7 +1,9 @@
 """Turns a bundle back into standard ONNX, in which the weights are still compressed."""
 
+import textwrap
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -11,7 +13,7 @@ from lowbit.bundle.variables import as_feed
 from lowbit.compiler.export.operators import replace_operators
 from lowbit.compiler.passes import normal_form
 from lowbit.compiler.serialize import join_weights, split_weights, tensor_over
-from lowbit.errors import BundleError, InvalidInputError, ModelError
+from lowbit.errors import BundleError, ModelError
 from lowbit.kernels.library import DOMAIN
 from lowbit.runtime.graph import check_external_data, tensor_bytes
 from lowbit.runtime.session import read_graph
@@ -22,10 +24,10 @@ _LARGEST_FILE_BYTES = 2_000_000_000  # Protobuf stops at 2^31.
 def export_bundle(bundle: Bundle, output: Path) -> list[Path]:
     """Returns the files written: the model, and beside a very large one its weights."""
     with derived_file(output, bundle.path) as file:
-        model = _standard_model(bundle)
-        proto, files = split_weights(model)
+        proto, files = _standard_model(bundle)
         if proto.ByteSize() + sum(data.size for data in files.values()) <= _LARGEST_FILE_BYTES:
-            file.write(ir.to_proto(model).SerializeToString(deterministic=True))
+            _take_in_weights(proto, files)
+            file.write(proto.SerializeToString(deterministic=True))
             return [output]
         data_path = output.with_name(f"{output.name}.data")
         with derived_file(data_path, bundle.path) as data_file:
@@ -34,19 +36,28 @@ def export_bundle(bundle: Bundle, output: Path) -> list[Path]:
         return [output, data_path]
 
 
-def _standard_model(bundle: Bundle) -> ir.Model:
+def _standard_model(bundle: Bundle) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     try:
         model = _with_constant_weights(bundle)
         replace_operators(model)
         normal_form.tidy(model)
+        model.opset_imports.pop(DOMAIN, None)
+        return split_weights(model)
+    except BundleError:
+        raise
     except ModelError as error:
         raise BundleError(f"{bundle.path.name} cannot be exported. {error}") from error
-    except InvalidInputError:
-        raise
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise BundleError(f"{bundle.path.name} has a damaged graph ({error}); compile it again.") from error
-    model.opset_imports.pop(DOMAIN, None)
-    return model
+        cause = textwrap.shorten(str(error), 200)
+        raise BundleError(f"{bundle.path.name} has a damaged graph ({cause}); compile it again.") from error
+
+
+def _take_in_weights(proto: onnx.ModelProto, files: dict[str, np.ndarray]) -> None:
+    for tensor in proto.graph.initializer:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            tensor.raw_data = tensor_bytes(tensor, files).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
 
 
 def _with_constant_weights(bundle: Bundle) -> ir.Model:

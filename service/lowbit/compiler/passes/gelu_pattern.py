@@ -85,7 +85,8 @@ def _expand(
     number = scalar(node.inputs[1])
     if node.op_type == "Div":
         return _product(left, {(0, 0): 1 / number}) if number else None
-    return {2: _product(left, left), 3: _product(left, _product(left, left))}.get(number)  # type: ignore[arg-type]
+    square = _product(left, left)
+    return square if number == 2 else _product(left, square) if number == 3 else None
 
 
 def _product(left: Polynomial, right: Polynomial) -> Polynomial:
