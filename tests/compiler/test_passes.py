@@ -171,6 +171,17 @@ def test_int64_to_int32_is_opt_in_and_spares_variables(tmp_path):
     compiled.check(0, x=normal(2, 4))
 
 
+def test_a_random_model_keeps_its_passes_and_its_draws(tmp_path):
+    model = parse("""g (float[n, 64] x) => (float[n, 64] y) {
+        a = RandomNormalLike(x)  b = RandomNormalLike(x)  c = RandomNormal<shape = [64]>()
+        d = Sub(a, b)  y = Add(d, c)
+    }""")
+    compiled = build(tmp_path, model)
+    assert "draws random numbers" in compiled.notes
+    assert "skipped" not in compiled.notes
+    assert sorted(compiled.operators) == sorted(node.op_type for node in model.graph.node)
+
+
 def crash(model):
     model.graph[0].op_type = "HalfDone"
     raise KeyError("broken")

@@ -163,6 +163,7 @@ def test_sequences_inside_a_model_pass_through(tmp_path):
         ("g (float[2] x) => (seq(float[2]) y) { y = SequenceConstruct(x) }", "'y' is not a tensor"),
         ("g (float[n, 1] x) => (seq(map(int64, float)) y) { y = ai.onnx.ml.ZipMap(x) }", "zipmap=False"),
         ("g (bfloat16[2] x) => (float[2] y) { y = Cast<to = 1>(x) }", "'x' is bfloat16"),
+        ("g (map(int64, float) x) => (float[1, 2] y) { y = ai.onnx.ml.CastMap(x) }", "'x' is not a tensor"),
         ("g (float[2] x) => (float[2] y) { y = NoSuchOperator(x) }", "NoSuchOperator"),
         ("g (float[2] x) => (float[2] y) { y = Add(x, missing) }", "missing"),
         ("g (float[2] x) => (float[2] y) { a = Relu(y) y = Add(x, a) }", "not valid"),
@@ -172,6 +173,12 @@ def test_refusals_give_the_reason(tmp_path, text, reason):
     with pytest.raises(lowbit.LowbitError, match=reason):
         build(tmp_path, parse(text, imports=', "ai.onnx.ml" : 2'))
     assert not list(tmp_path.iterdir())
+
+
+def test_an_opset_too_old_to_run_is_refused(tmp_path):
+    text = "g (float[n, 64] x) => (float[n, 32] y) { y = Gemm<broadcast = 1>(x, W, b) }"
+    with pytest.raises(lowbit.LowbitError, match=r"implementation for Gemm\(6\)"):
+        build(tmp_path, parse(text, 6, W=normal(64, 32), b=normal(32)))
 
 
 def test_a_weight_with_too_few_bytes_is_refused(tmp_path):

@@ -85,7 +85,8 @@ def test_weights_in_if_bodies(tmp_path, precision):
     assert compiled.formats == [FORMATS[precision]] * 2
 
 
-def test_a_weight_in_a_loop_body(tmp_path):
+@pytest.mark.parametrize("inside", [False, True])
+def test_a_weight_in_a_loop_body(tmp_path, inside):
     model = parse(
         """g (float[n, 64] x) => (float[n, 64] y) {
             y = Loop<body = turn (int64 i, bool go, float[n, 64] a) => (bool more, float[n, 64] b) {
@@ -96,6 +97,8 @@ def test_a_weight_in_a_loop_body(tmp_path):
         turns=3,
         yes=True,
     )
+    if inside:
+        model.graph.node[0].attribute[0].g.initializer.append(model.graph.initializer.pop(0))
     assert build(tmp_path, model, "fp8").check(0.1, x=X).formats == ["e4m3fnuz"]
 
 

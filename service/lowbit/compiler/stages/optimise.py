@@ -17,10 +17,20 @@ from lowbit.errors import ModelError
 _TOLERANCE = 1e-4
 _HALF_TOLERANCE = 5e-3
 _CHECKED_FEEDS = 2
+_RANDOM_OPERATORS = (
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+)
 
 
 def optimise(job: Job) -> None:
     passes = chosen_passes(job.options)
+    if _is_random(job.model):
+        job.notes.append("The model draws random numbers, so its measured error may be mostly their noise.")
     with _quiet():
         try:
             job.model = _apply(job, passes)
@@ -50,12 +60,20 @@ def _apply(job: Job, passes: Sequence[Pass]) -> ir.Model:
     ):
         if [value.name for value in before] != [value.name for value in after]:
             raise ModelError("it renamed an input or output")
+    if not _is_random(model) and _answers_differ(job, model):
+        raise ModelError("it changed the model's answers")
+    return model
+
+
+def _is_random(model: ir.Model) -> bool:
+    return any(is_op(node, *_RANDOM_OPERATORS) for node in nodes(model))
+
+
+def _answers_differ(job: Job, model: ir.Model) -> bool:
     outputs = compare(job.expected[:_CHECKED_FEEDS], job.answers(model, job.checking_feeds[:_CHECKED_FEEDS]))
     has_halves = any(value.dtype == ir.DataType.FLOAT16 for node in model.graph for value in node.outputs)
     inexact = any(each.relative_error is None and each.agreement not in (None, 1) for each in outputs)
-    if inexact or worst_error(outputs) > (_HALF_TOLERANCE if has_halves else _TOLERANCE):
-        raise ModelError("it changed the model's answers")
-    return model
+    return inexact or worst_error(outputs) > (_HALF_TOLERANCE if has_halves else _TOLERANCE)
 
 
 def _restore_names(source: ir.Model, model: ir.Model) -> None:
@@ -63,7 +81,7 @@ def _restore_names(source: ir.Model, model: ir.Model) -> None:
 
     def layers(each: ir.Model) -> dict[tuple[str | None, ...], ir.Node]:
         found = (node for node in nodes(each) if is_op(node, "Conv", "Gather", "Gemm", "MatMul"))
-        return {tuple(value and value.name for value in node.inputs[:2]): node for node in found}
+        return {tuple(value.name if value else None for value in node.inputs[:2]): node for node in found}
 
     before, taken = layers(source), {node.name for node in nodes(model)}
     for operands, node in layers(model).items():
