@@ -10,6 +10,7 @@ import onnx_ir as ir
 from lowbit.bundle.files import derived_file
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
+from lowbit.compiler.export.one_file import inline_weights
 from lowbit.compiler.export.operators import replace_operators
 from lowbit.compiler.passes import normal_form
 from lowbit.compiler.serialize import join_weights, split_weights, tensor_over
@@ -26,8 +27,7 @@ def export_bundle(bundle: Bundle, output: Path) -> list[Path]:
     with derived_file(output, bundle.path) as file:
         proto, files = _standard_model(bundle)
         if proto.ByteSize() + sum(data.size for data in files.values()) <= _LARGEST_FILE_BYTES:
-            _take_in_weights(proto, files)
-            file.write(proto.SerializeToString(deterministic=True))
+            file.writelines(inline_weights(proto, files))
             return [output]
         data_path = output.with_name(f"{output.name}.data")
         with derived_file(data_path, bundle.path) as data_file:
@@ -50,14 +50,6 @@ def _standard_model(bundle: Bundle) -> tuple[onnx.ModelProto, dict[str, np.ndarr
     except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
         cause = textwrap.shorten(str(error), 200)
         raise BundleError(f"{bundle.path.name} has a damaged graph ({cause}); compile it again.") from error
-
-
-def _take_in_weights(proto: onnx.ModelProto, files: dict[str, np.ndarray]) -> None:
-    for tensor in proto.graph.initializer:
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            tensor.raw_data = tensor_bytes(tensor, files).tobytes()
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
 
 
 def _with_constant_weights(bundle: Bundle) -> ir.Model:
