@@ -63,15 +63,15 @@ static void accumulate(const lb_weights *w, lb_row_kind kind, const lb_chunk *ch
         .weights = chunk->weights, .weight_stride_bytes = chunk->panel_bytes, .group_size = w->group_size};
     if (w->format == LB_INT4) t.ranges = chunk->weights + w->group_size * LB_PANEL / 2;
     if (kind == LB_INT8_ROWS && chunk->row_count <= STORED_INT4_ROWS) {
-        tiles_of_nibbles(chunk, t);
+        run_tiles(tiles_of_nibbles, chunk, &t);
         return;
     }
     if (kind == LB_INT16_ROWS && chunk->row_count <= STORED_FP8_ROWS) {
-        tiles_of_e4m3(chunk, t);
+        run_tiles(tiles_of_e4m3, chunk, &t);
         return;
     }
     if (w->format == LB_FP16 && chunk->row_count <= STORED_FP16_ROWS) {
-        tiles_of_halves(chunk, t);
+        run_tiles(tiles_of_halves, chunk, &t);
         return;
     }
 
@@ -92,11 +92,11 @@ static void accumulate(const lb_weights *w, lb_row_kind kind, const lb_chunk *ch
             halves_from_fp8(&panel, w->format, (uint16_t *)buffer[p]);
     }
     if (kind == LB_INT8_ROWS)
-        tiles_of_codes(chunk, t);
+        run_tiles(tiles_of_codes, chunk, &t);
     else if (kind == LB_INT16_ROWS)
-        tiles_of_int16(chunk, t);
+        run_tiles(tiles_of_int16, chunk, &t);
     else if (w->format == LB_INT4 || w->format == LB_FP16)
-        tiles_of_floats(chunk, t);
+        run_tiles(tiles_of_floats, chunk, &t);
     else
-        tiles_of_halves(chunk, t);
+        run_tiles(tiles_of_halves, chunk, &t);
 }

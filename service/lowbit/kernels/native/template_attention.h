@@ -32,8 +32,8 @@ static size_t multiply_floats(const uint8_t *const *rows, size_t count, const fl
                             .row_count = count,
                             .sums = sums};
     memset(sums, 0, count * chunk.panels * LB_PANEL * sizeof(float));
-    tiles_of_floats(&chunk,
-                    (tile){.weights = (const uint8_t *)panels, .weight_stride_bytes = depth * LB_LINE_BYTES});
+    run_tiles(tiles_of_floats, &chunk,
+              &(tile){.weights = (const uint8_t *)panels, .weight_stride_bytes = depth * LB_LINE_BYTES});
     return chunk.panels * LB_PANEL;
 }
 

@@ -48,6 +48,12 @@ INLINE void finish_rows(const lb_finish *f, lb_activation activation, size_t col
     float *const output = f->output;
     for (size_t row = 0, count = f->row_count; row < count; row++) {
         const size_t start = indices[row] * stride;
+        /* Rows are too far apart for the hardware to see them coming. */
+        const size_t ahead = indices[lb_min(row + 8, count - 1)] * stride;
+        for (size_t k = 0; k < columns; k += LB_PANEL) {
+            if (residual) __builtin_prefetch(residual + ahead + k);
+            __builtin_prefetch(output + ahead + k, 1);
+        }
         for (size_t k = 0; k < columns; k += LB_PANEL, sums += LB_PANEL) {
             floats y = fmadd(load(sums), load(f->factors + k), load(f->bias + k));
             if (residual) y = add(y, load_some(residual + start + k, columns - k, 0.0f));

@@ -25,13 +25,16 @@ typedef struct {
     float *sums;
     /* Each tile prefetches its share of the next chunk, so memory is busy all the while. */
     uintptr_t ahead;
-    size_t ahead_step_bytes;
+    size_t ahead_step_bytes; /* from the last panel back to the first, and a little further on */
 } tile;
 
 INLINE void prefetch(shape s, const tile *t, uintptr_t *ahead) {
-    /* Several panels would push the current chunk out of the L1 cache, so they stop at L2. */
-    EACH_PANEL __builtin_prefetch((const void *)(*ahead + p * t->panel_bytes), 0, TILE_PANELS > 1 ? 2 : 3);
-    *ahead += t->ahead_step_bytes;
+    EACH_PANEL {
+        /* Several panels would push the current chunk out of the L1 cache, so they stop at L2. */
+        __builtin_prefetch((const void *)*ahead, 0, TILE_PANELS > 1 ? 2 : 3);
+        *ahead += p + 1 < s.panels ? t->panel_bytes : t->ahead_step_bytes;
+        if (s.panels > 1) __asm__("" : "+r"(*ahead)); /* or GCC spends a register on each panel */
+    }
 }
 
 INLINE void float_step(shape s, const tile *t, const float *const *x, size_t k, floats sums[][TILE_PANELS]) {
@@ -57,6 +60,7 @@ INLINE void float_tile(shape s, tile *t) {
     for (; k + 2 <= t->depth; k += 2) {
         prefetch(s, t, &ahead);
         float_step(s, t, x, k, sums);
+        if (s.panels > 1) __asm__ volatile("" ::: "memory"); /* or GCC overlaps the steps, and spills */
         float_step(s, t, x, k + 1, sums);
     }
     if (k < t->depth) float_step(s, t, x, k, sums);
@@ -153,40 +157,49 @@ INLINE void int8_tile(shape s, tile *t) {
 }
 
 INLINE void one_tile(tile_kind kind, shape s, tile *t) {
+    if (s.rows > TILE_ROWS || s.panels > TILE_PANELS) return;
     if (kind == FLOAT_TILE) float_tile(s, t);
     if (kind == INT16_TILE) int16_tile(s, t);
     if (kind == INT8_TILE) int8_tile(s, t);
 }
 
-/* Splits the rows evenly among as few tiles as will hold them. */
-INLINE void all_tiles(tile_kind kind, size_t panels, bool stored, const lb_chunk *chunk, tile t) {
-    const size_t tiles = lb_ceil_div(chunk->row_count, TILE_ROWS);
-    const size_t least = chunk->row_count / tiles, larger = chunk->row_count % tiles;
-    t.panel_bytes = chunk->panel_bytes;
-    t.depth = chunk->depth;
-    t.rows = chunk->rows;
-    t.row_offset_bytes = chunk->row_offset_bytes;
-    t.sums = chunk->sums;
-    t.ahead = (uintptr_t)chunk->next_weights;
-    t.ahead_step_bytes = lb_ceil_div(LB_LINE_BYTES, tiles);
-    for (size_t index = 0; index < tiles; index++) {
-        const size_t rows = least + (index < larger);
-        UNROLLED for (size_t count = 1; count <= TILE_ROWS; count++) if (rows == count)
-            one_tile(kind, (shape){count, panels, stored}, &t);
-        t.rows += rows;
-        t.sums += rows * panels * LB_PANEL;
-    }
-}
+/* Each shape is a function of its own, which leaves it all the registers. A table holds one kind's. */
+enum { MOST_TILE_ROWS = 6 };
+_Static_assert(TILE_ROWS <= MOST_TILE_ROWS && TILE_PANELS <= LB_CHUNK_PANELS, "the tile is too large");
+typedef void (*const tile_table[LB_CHUNK_PANELS + 1][MOST_TILE_ROWS + 1])(tile *);
 
-#define TILES(name, kind, stored)                                                   \
-    __attribute__((noinline)) static void name(const lb_chunk *chunk, tile t) {     \
-        UNROLLED for (size_t panels = 1; panels <= TILE_PANELS;                     \
-                      panels *= 2) if (TILE_PANELS == 1 || chunk->panels == panels) \
-            all_tiles(kind, panels, stored, chunk, t);                              \
-    }
+/* clang-format off */
+#define HEIGHTS(DO, ...) DO(1, __VA_ARGS__) DO(2, __VA_ARGS__) DO(3, __VA_ARGS__) \
+                         DO(4, __VA_ARGS__) DO(5, __VA_ARGS__) DO(6, __VA_ARGS__)
+#define SHAPES(DO, ...) HEIGHTS(DO, 1, __VA_ARGS__) HEIGHTS(DO, 2, __VA_ARGS__) HEIGHTS(DO, 4, __VA_ARGS__)
+#define DEFINE(rows, panels, name, kind, stored) \
+    static void name##_##rows##x##panels(tile *t) { one_tile(kind, (shape){rows, panels, stored}, t); }
+#define LIST(rows, panels, name) [panels][rows] = name##_##rows##x##panels,
+#define TILES(name, kind, stored) SHAPES(DEFINE, name, kind, stored) static tile_table name = {SHAPES(LIST, name)};
+/* clang-format on */
+
 TILES(tiles_of_halves, FLOAT_TILE, true)
 TILES(tiles_of_floats, FLOAT_TILE, false)
 TILES(tiles_of_e4m3, INT16_TILE, true)
 TILES(tiles_of_int16, INT16_TILE, false)
 TILES(tiles_of_nibbles, INT8_TILE, true)
 TILES(tiles_of_codes, INT8_TILE, false)
+
+/* Splits the rows evenly among as few tiles as will hold them. `t` says where the weights are. */
+INLINE void run_tiles(tile_table table, const lb_chunk *chunk, tile *t) {
+    const size_t panels = chunk->panels, tiles = lb_ceil_div(chunk->row_count, TILE_ROWS);
+    const size_t least = chunk->row_count / tiles, larger = chunk->row_count % tiles;
+    t->panel_bytes = chunk->panel_bytes;
+    t->depth = chunk->depth;
+    t->rows = chunk->rows;
+    t->row_offset_bytes = chunk->row_offset_bytes;
+    t->sums = chunk->sums;
+    t->ahead = (uintptr_t)chunk->next_weights;
+    t->ahead_step_bytes = lb_ceil_div(LB_LINE_BYTES, tiles) - (panels - 1) * chunk->panel_bytes;
+    for (size_t index = 0; index < tiles; index++) {
+        const size_t rows = least + (index < larger);
+        table[panels][rows](t);
+        t->rows += rows;
+        t->sums += rows * panels * LB_PANEL;
+    }
+}
