@@ -164,6 +164,9 @@ class Server:
         children = self.workers()
         self.process.kill()
         self.process.wait()
+        for child in children:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                child.resume()
         wait_for(lambda: all(map(is_gone, children)))
 
     def _announced(self, word):

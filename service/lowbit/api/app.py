@@ -8,7 +8,7 @@ from starlette.types import ASGIApp
 from lowbit.api.access import Access
 from lowbit.api.errors import error_reply, translate
 from lowbit.api.gate import Gate
-from lowbit.api.routes import health, models, pages, quantize, repository, statistics, variables
+from lowbit.api.routes import health, jobs, models, pages, quantize, repository, statistics, variables
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
 
@@ -17,6 +17,8 @@ _ROUTERS = (
     health.router,
     statistics.router,
     models.router,
+    jobs.router,
+    jobs.admin_router,
     quantize.router,
     repository.index_router,
     repository.router,

@@ -91,6 +91,16 @@ def status_of(error: LowbitError) -> int:
     return next((_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES), 500)
 
 
+def error_from_code(code: str, message: str) -> LowbitError:
+    """An error that was stored, as the kind that it was."""
+    kinds: list[type[LowbitError]] = [LowbitError]
+    for kind in kinds:
+        if kind.code == code:
+            return kind(message)
+        kinds += kind.__subclasses__()
+    return InternalError(message)
+
+
 def error_reply(error: LowbitError) -> Response:
     status = status_of(error)
     body = orjson.dumps({"error": describe(error), "code": error.code})

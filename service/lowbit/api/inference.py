@@ -24,9 +24,9 @@ async def infer(exchange: Exchange, model: ServedModel, settings: Settings) -> R
         with model.admission.admit(expected_bytes) as ticket:
             envelope = await read_envelope(exchange, settings, ticket.charge)
             names = check_request(envelope, model)
-            timeout_seconds = _timeout_seconds(envelope, settings.request_timeout_seconds)
+            seconds = timeout_seconds(envelope, settings.request_timeout_seconds)
             feeds = await decode_tensors(envelope, ticket.charge)
-            outputs = await exchange.wait(model.submit(feeds, names, timeout_seconds))
+            outputs = await exchange.wait(model.submit(feeds, names, seconds))
             fields = {
                 "model_name": model.name,
                 "model_version": str(model.version),
@@ -66,7 +66,7 @@ def check_request(envelope: Envelope, model: ServedModel) -> tuple[str, ...]:
     return tuple(envelope.requested) or model.output_names
 
 
-def _timeout_seconds(envelope: Envelope, longest_seconds: float) -> float:
+def timeout_seconds(envelope: Envelope, longest_seconds: float) -> float:
     microseconds = envelope.parameters.get("timeout", 0)
     if type(microseconds) not in (int, float) or microseconds < 0:
         raise InvalidInputError(

@@ -7,8 +7,7 @@ from pydantic import BaseModel, Field
 
 from lowbit.api.schemas import Error, TensorMetadata
 from lowbit.bundle.manifest import Placement
-
-JobState = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+from lowbit.serving.jobs.records import Kind, State
 
 
 class Progress(BaseModel):
@@ -22,8 +21,8 @@ class JobError(Error):
 
 class Job(BaseModel):
     id: str
-    state: JobState
-    kind: Literal["infer", "compile"]
+    state: State
+    kind: Kind
     model_name: str
     model_version: str | None = Field(description="For a compile, null until it has succeeded.")
     created_at: datetime

@@ -127,6 +127,14 @@ _TENSORS = {
 }
 
 
+_EXAMPLE_TENSOR = {"datatype": "FP32", "shape": [1, 3], "data": [0.5, 1.5, 2.5]}
+INFERENCE_EXAMPLE = {"inputs": [{"name": "x", **_EXAMPLE_TENSOR}]}
+ANSWER_EXAMPLE = {"model_name": "m", "model_version": "1", "outputs": [{"name": "y", **_EXAMPLE_TENSOR}]}
+_ANSWER = _object(
+    ["outputs"], model_name=_TEXT, model_version=_TEXT, id=_TEXT, parameters=_PARAMETERS, outputs=_TENSORS
+)
+
+
 def envelope_body(example: dict[str, Any]) -> dict[str, Any]:
     """For a route's ``openapi_extra``."""
     outputs = {"type": "array", "items": _object(["name"], name=_TEXT, parameters=_PARAMETERS)}
@@ -136,10 +144,18 @@ def envelope_body(example: dict[str, Any]) -> dict[str, Any]:
 
 def envelope_responses(example: dict[str, Any]) -> dict[int | str, dict[str, Any]]:
     """For a route's ``responses``."""
-    schema = _object(
-        ["outputs"], model_name=_TEXT, model_version=_TEXT, id=_TEXT, parameters=_PARAMETERS, outputs=_TENSORS
+    return {200: {"description": "The output tensors.", "content": _content(_ANSWER, example)}}
+
+
+def job_result_responses() -> dict[int | str, dict[str, Any]]:
+    compiled = _object(
+        ["model_name", "model_version", "report"],
+        model_name=_TEXT,
+        model_version=_TEXT,
+        report={"type": "object"},
     )
-    return {200: {"description": "The output tensors.", "content": _content(schema, example)}}
+    content = _content({"anyOf": [_ANSWER, compiled]}, ANSWER_EXAMPLE)
+    return {200: {"description": "The output tensors, or what a compile made.", "content": content}}
 
 
 def optional_body(kind: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:

@@ -139,10 +139,13 @@ class Dispatcher:
             self._loop.call_later(_PATROL_SECONDS, self._patrol)
         now = time.monotonic()
         for request in self._requests():
-            if request.deadline <= now and not request.reply.done():
+            if request.reply.cancelled():  # a cancelled job must not hold a worker until its distant deadline
+                request.deadline = min(request.deadline, now)
+            elif request.deadline <= now and not request.reply.done():
+                flag = "--job-timeout-seconds" if request.background else "--request-timeout-seconds"
                 message = (
                     f"The request passed its deadline of {request.deadline - request.queued_at:.3g} s;"
-                    " send less work, or raise its timeout or --request-timeout-seconds."
+                    f" send less work, or raise its timeout or {flag}."
                 )
                 _fail(request, DeadlineError(message))
         self._batcher.drop_finished()

@@ -76,9 +76,8 @@ class ServedModel:
         self.dispatcher.submit(request)
         return request.reply
 
-    async def drain(self, timeout_seconds: float) -> None:
-        give_up_at = time.monotonic() + timeout_seconds
-        while (self.admission.requests or self.dispatcher.busy) and time.monotonic() < give_up_at:
+    async def drain(self) -> None:
+        while self.admission.requests or self.dispatcher.busy:
             await asyncio.sleep(_DRAIN_POLL_SECONDS)
 
     def abort(self) -> None:

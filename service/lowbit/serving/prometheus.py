@@ -1,5 +1,6 @@
 """Presents the registry's metrics to Prometheus when it scrapes."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate
 
@@ -8,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from lowbit.serving.jobs.runner import Runner
 from lowbit.serving.metrics import Distribution, ModelMetrics
 from lowbit.serving.model import ServedModel
 from lowbit.serving.registry import Registry
@@ -71,8 +73,33 @@ class _ModelCollector(Collector):
             yield histogram
 
 
-def build_collectors(registry: Registry) -> CollectorRegistry:
+class _JobCollector(Collector):
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+
+    def collect(self) -> Iterator[Metric]:
+        finished = CounterMetricFamily(
+            "lowbit_jobs_finished",
+            "Jobs that this server ran to their end.",
+            labels=("model", "kind", "state"),
+        )
+        for labels, count in self._runner.finished.items():
+            finished.add_metric(labels, count)
+        counts: Counter[tuple[str, str]] = Counter()
+        for backlog in self._runner.backlogs:
+            counts[backlog.model_name, "queued"] += backlog.queued
+            counts[backlog.model_name, "running"] += backlog.running
+        unfinished = GaugeMetricFamily(
+            "lowbit_jobs_unfinished", "Jobs in the store, which replicas share.", labels=("model", "state")
+        )
+        for pair, count in counts.items():
+            unfinished.add_metric(pair, count)
+        yield from (finished, unfinished)
+
+
+def build_collectors(registry: Registry, runner: Runner) -> CollectorRegistry:
     collectors = CollectorRegistry()
     collectors.register(_ModelCollector(registry))
+    collectors.register(_JobCollector(runner))
     ProcessCollector(registry=collectors)
     return collectors

@@ -1,8 +1,9 @@
 """Which versions of which models take requests. Versions can come and go while the server runs."""
 
 import asyncio
+import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from lowbit.errors import LowbitError
 from lowbit.runtime.quota import cpu_quota
@@ -26,6 +27,9 @@ class Registry:
         self.failures: dict[tuple[str, int], str] = {}
         """Why the latest attempt to load a version failed."""
         self.loading: set[tuple[str, int]] = set()
+        self.draining: set[ServedModel] = set()
+        self.drain_jobs: Callable[[ServedModel], Awaitable[None]] | None = None
+        """Awaited before a version stops, within the time that it gets to drain."""
         self._settings = settings
         self._cache = BundleCache(settings.data_dir)
         self._routes: dict[str, dict[int, ServedModel]] = {}
@@ -123,9 +127,16 @@ class Registry:
         return model
 
     async def _retire(self, model: ServedModel) -> None:
+        self.draining.add(model)
         try:
-            await model.drain(self._settings.request_timeout_seconds)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._settings.request_timeout_seconds):
+                    await model.drain()
+                    if self.drain_jobs is not None:
+                        await self.drain_jobs(model)
+                        await model.drain()
         finally:
+            self.draining.discard(model)
             await self._stop(model)
         _log.info("Stopped serving %s", model.label)
         await self.prune_cache()

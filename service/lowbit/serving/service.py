@@ -6,6 +6,7 @@ import logging
 from collections.abc import AsyncIterator
 
 from lowbit.serving.errors import NotReadyError
+from lowbit.serving.jobs.desk import Jobs
 from lowbit.serving.prometheus import build_collectors
 from lowbit.serving.registry import Registry
 from lowbit.serving.repository import Repository
@@ -25,7 +26,9 @@ class Service:
         self.registry = Registry(settings)
         self.repository = Repository(shelf, self.registry, settings)
         self.staging = Staging(settings.data_dir)
-        self.collectors = build_collectors(self.registry)
+        self.jobs = Jobs(settings, self.registry, self.repository, self.staging, lambda: self.stopping)
+        self.registry.drain_jobs = self.jobs.drain
+        self.collectors = build_collectors(self.registry, self.jobs.runner)
         self.started = asyncio.Event()
         """Set once every model found at start-up has loaded or failed."""
         self.stopping = False
@@ -51,6 +54,7 @@ class Service:
             background.cancel()
             await asyncio.wait([background])
             await self.registry.close()
+            self.jobs.close()
 
     async def _run(self) -> None:
         try:
@@ -61,5 +65,6 @@ class Service:
             _log.exception("Loading the models failed")
         self.started.set()
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.jobs.run())
             if self.settings.watch:
                 tasks.create_task(watch(self.repository, self.registry, self.settings.watch_seconds))

@@ -1,10 +1,12 @@
 """Describing and calling models."""
 
+import asyncio
 from importlib import metadata
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from fastapi import Response
+from starlette.responses import HTMLResponse
 
 from lowbit.api import inference, schemas
 from lowbit.api.access import Role
@@ -12,6 +14,7 @@ from lowbit.api.reply import JSON_TYPE, Reply
 from lowbit.api.routing import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.wire.datatypes import DATATYPES
 from lowbit.bundle.manifest import TensorSpec
+from lowbit.bundle.page import render_page
 from lowbit.bundle.report import read_report
 from lowbit.kernels.library import active_isa
 
@@ -24,7 +27,10 @@ except metadata.PackageNotFoundError:  # run from a source tree
 
 _PLATFORM = "onnx_onnxv1"
 _EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
-_EXAMPLE_TENSOR = {"datatype": "FP32", "shape": [1, 2], "data": [0.5, 1.5]}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
+    "X-Content-Type-Options": "nosniff",
+}
 
 
 @router.get("/v2")
@@ -78,9 +84,18 @@ async def model_config(model: ModelOf, service: ServiceOf) -> schemas.ModelConfi
     )
 
 
-@model_route(router, "GET", "/report", response_model=dict[str, Any])
-async def model_report(model: ModelOf) -> Response:
-    """The report that compiling wrote into the bundle."""
+@model_route(
+    router,
+    "GET",
+    "/report",
+    response_model=dict[str, Any],
+    responses={200: {"content": {"text/html": {"schema": {"type": "string"}}}}},
+)
+async def model_report(model: ModelOf, format: Literal["json", "html"] = "json") -> Response:
+    """The report that compiling wrote into the bundle, as data or as a page."""
+    if format == "html":
+        page = await asyncio.to_thread(render_page, model.bundle, f"{model.name}, version {model.version}")
+        return HTMLResponse(page, headers=_PAGE_HEADERS)
     return Reply([msgspec.json.encode(read_report(model.bundle))], [JSON_TYPE])
 
 
@@ -88,8 +103,8 @@ async def model_report(model: ModelOf) -> Response:
     router,
     "POST",
     "/infer",
-    openapi_extra=schemas.envelope_body({"inputs": [{"name": "x", **_EXAMPLE_TENSOR}]}),
-    responses=schemas.envelope_responses({"model_name": "m", "outputs": [{"name": "y", **_EXAMPLE_TENSOR}]}),
+    openapi_extra=schemas.envelope_body(schemas.INFERENCE_EXAMPLE),
+    responses=schemas.envelope_responses(schemas.ANSWER_EXAMPLE),
 )
 async def infer(model: ModelOf, exchange: ExchangeOf, service: ServiceOf) -> Response:
     """Runs the model. Its metadata gives the names, types and shapes to send."""

@@ -1,0 +1,96 @@
+"""Connections and transactions: all that differs between SQLite and PostgreSQL. It all blocks."""
+
+import contextlib
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import sqlalchemy as sql
+
+from lowbit.errors import LowbitError
+from lowbit.serving.errors import NotReadyError, StorageError
+from lowbit.serving.jobs import schema
+
+_SCHEMA_LOCK = int.from_bytes(b"lowbit")
+_SQLITE_BUSY_SECONDS = 30
+_SQLITE_PRAGMAS = (
+    "auto_vacuum = FULL",
+    "journal_mode = WAL",
+    "synchronous = FULL",
+    "foreign_keys = ON",
+    f"journal_size_limit = {8 << 20}",
+)
+# Unless the URL says otherwise. Without them, a host that has vanished holds a thread for many minutes.
+_POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+_POSTGRES_CLOCK = sql.text("SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)")
+
+
+class Database:
+    def __init__(self, place: Path | str) -> None:
+        """``place`` is SQLite's file, or PostgreSQL's URL."""
+        self._file = place if isinstance(place, Path) else None
+        self._engine = _sqlite(place) if isinstance(place, Path) else _postgres(place)
+        # SQLite has one writer, and makes the others poll for their turn.
+        self._write_turn = threading.Lock() if self._file else contextlib.nullcontext()
+        try:
+            with self.writing() as connection:
+                if not self._file:
+                    connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
+                schema.prepare(connection)
+        except BaseException:
+            self.close()
+            raise
+
+    @contextlib.contextmanager
+    def reading(self) -> Iterator[sql.Connection]:
+        try:
+            with self._engine.connect() as connection:
+                yield connection
+        except sql.exc.IntegrityError:
+            raise
+        except sql.exc.DBAPIError as error:
+            raise self._explain(error) from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[sql.Connection]:
+        """What it wrote is on disk when it ends."""
+        with self._write_turn, self.reading() as connection:
+            if self._file:
+                connection.exec_driver_sql("BEGIN IMMEDIATE")
+            yield connection
+            connection.commit()
+
+    def now(self, connection: sql.Connection) -> float:
+        """One clock for all replicas, so that theirs need not agree."""
+        return time.time() if self._file else float(connection.execute(_POSTGRES_CLOCK).scalar_one())
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    def _explain(self, error: sql.exc.DBAPIError) -> LowbitError:
+        cause = " ".join(str(error.orig).partition("\n")[0].split())
+        if self._file:
+            return StorageError(
+                f"Cannot use {self._file.name} in the data folder ({cause}); make room, or check that file."
+            )
+        return NotReadyError(f"Cannot use the job database ({cause}); retry shortly, or check --jobs-db.")
+
+
+def _sqlite(path: Path) -> sql.Engine:
+    def connect() -> sqlite3.Connection:
+        connection = sqlite3.connect(
+            path, _SQLITE_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        for pragma in _SQLITE_PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+        return connection
+
+    return sql.create_engine("sqlite://", creator=connect, poolclass=sql.QueuePool, hide_parameters=True)
+
+
+def _postgres(address: str) -> sql.Engine:
+    url = sql.make_url(address)
+    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_DEFAULTS, **url.query})
+    return sql.create_engine(url, pool_pre_ping=True, hide_parameters=True)

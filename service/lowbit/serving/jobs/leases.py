@@ -1,0 +1,141 @@
+"""The store as a runner sees it: claim jobs, keep their leases, settle them, and tidy up after other servers.
+
+Every method blocks. Rows that another server has locked are skipped, never waited for.
+"""
+
+import secrets
+from collections.abc import Collection, Mapping
+
+import sqlalchemy as sql
+
+from lowbit.serving.errors import ConflictError, WorkerCrashError
+from lowbit.serving.jobs.records import Backlog, Claim, Job, Outcome
+from lowbit.serving.jobs.schema import jobs, offers
+from lowbit.serving.jobs.store import IS_UNFINISHED, JOB_COLUMNS, JobStore, read_pieces
+from lowbit.serving.settings import Settings
+
+LEASES_UNTIL_STRANDED = 3
+_MOST_LOST_LEASES = 5
+_ROWS_AT_ONCE = 1000
+
+_QUEUED_AGAIN = {
+    "state": "queued",
+    "sealed": False,
+    **dict.fromkeys(("started_at", "lease", "lease_ends_at", "stage", "fraction")),
+}
+_CRASHING = Outcome(
+    "failed",
+    error_code=WorkerCrashError.code,
+    error_message=f"A server died {_MOST_LOST_LEASES} times while running this job; check its memory.",
+)
+_STRANDED = Outcome(
+    "failed",
+    error_code=ConflictError.code,
+    error_message="No server can run the weights that this job was sent to any more; submit it again.",
+)
+
+
+class Leases:
+    def __init__(self, store: JobStore, settings: Settings) -> None:
+        self._store = store
+        self._database = store.database
+        self._lease_seconds = settings.job_lease_seconds
+        self._server = secrets.token_hex(8)
+
+    def survey(self) -> list[Backlog]:
+        """The target with the oldest job comes first."""
+        counts = [sql.func.count().filter(jobs.c.state == state) for state in ("queued", "running")]
+        query = sql.select(jobs.c.target, jobs.c.model_name, *counts).where(IS_UNFINISHED)
+        query = query.group_by(jobs.c.target, jobs.c.model_name).order_by(sql.func.min(jobs.c.number))
+        with self._database.reading() as connection:
+            return [Backlog(*row) for row in connection.execute(query)]
+
+    def claim(self, target: str, max_jobs: int, max_bytes: int) -> list[Claim]:
+        """The oldest queued jobs. The last one may take them past ``max_bytes``."""
+        oldest = _some((jobs.c.state == "queued") & (jobs.c.target == target)).add_columns(jobs.c.size_bytes)
+        with self._database.writing() as connection:
+            numbers = []
+            for number, size_bytes in connection.execute(
+                oldest.order_by(jobs.c.number).limit(max_jobs)
+            ).all():
+                if max_bytes > 0:
+                    numbers.append(number)
+                max_bytes -= size_bytes
+            if not numbers:
+                return []
+            now, lease = self._database.now(connection), secrets.token_hex(8)
+            taking = jobs.update().where(jobs.c.number.in_(numbers)).returning(*JOB_COLUMNS)
+            values = {"started_at": now, "lease": lease, "lease_ends_at": now + self._lease_seconds}
+            taken = [Job(*row) for row in connection.execute(taking.values(state="running", **values))]
+            payloads = read_pieces(connection, numbers)
+        return [Claim(job, lease, payloads[job.number]) for job in sorted(taken, key=lambda job: job.number)]
+
+    def renew(self, claims: Collection[Claim]) -> list[Claim]:
+        """Records progress too. Returns the claims that are lost, by a cancel or to another server."""
+        with self._database.writing() as connection:
+            ends_at = self._database.now(connection) + self._lease_seconds
+            ours = jobs.c.number.in_([claim.job.number for claim in claims])
+            ours &= jobs.c.lease.in_({claim.lease for claim in claims})
+            renewing = jobs.update().where(ours).values(lease_ends_at=ends_at)
+            kept = {tuple(row) for row in connection.execute(renewing.returning(jobs.c.number, jobs.c.lease))}
+            for claim in claims:
+                if claim.stage is not None:
+                    progress = {"stage": claim.stage, "fraction": claim.fraction}
+                    connection.execute(jobs.update().where(_held(claim)).values(progress))
+        return [claim for claim in claims if (claim.job.number, claim.lease) not in kept]
+
+    def seal(self, claim: Claim) -> bool:
+        """From now on the job cannot be cancelled. False if the claim is lost already."""
+        with self._database.writing() as connection:
+            return bool(connection.execute(jobs.update().where(_held(claim)).values(sealed=True)).rowcount)
+
+    def settle(self, outcomes: Mapping[Claim, Outcome]) -> list[Claim]:
+        """Returns the claims whose jobs this finished."""
+        finished = []
+        with self._database.writing() as connection:
+            for claim, outcome in sorted(outcomes.items(), key=lambda pair: pair[0].job.number):
+                if outcome.state == "queued":
+                    connection.execute(jobs.update().where(_held(claim)).values(_QUEUED_AGAIN))
+                elif self._store.finish(connection, _held(claim), outcome):
+                    finished.append(claim)
+        return finished
+
+    def tidy(self, offered: Collection[str], lacking: Collection[str]) -> None:
+        """Takes back silent servers' jobs, and fails those of ``lacking`` targets that no server offers."""
+        with self._database.writing() as connection:
+            now = self._database.now(connection)
+            silent = (jobs.c.state == "running") & (jobs.c.lease_ends_at < now)
+            crashing = _some(silent & (jobs.c.lost_leases + 1 >= _MOST_LOST_LEASES))
+            self._store.finish(connection, jobs.c.number.in_(crashing), _CRASHING)
+            taking_back = jobs.update().where(jobs.c.number.in_(_some(silent)))
+            connection.execute(taking_back.values(lost_leases=jobs.c.lost_leases + 1, **_QUEUED_AGAIN))
+
+            long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
+            connection.execute(offers.delete().where(offers.c.server == self._server))
+            for target in offered:
+                connection.execute(
+                    offers.insert(), {"server": self._server, "target": target, "made_at": now}
+                )
+            live = set(connection.scalars(sql.select(offers.c.target).where(offers.c.made_at > long_ago)))
+            if stranded := set(lacking) - live:
+                old = (
+                    (jobs.c.state == "queued") & jobs.c.target.in_(stranded) & (jobs.c.created_at < long_ago)
+                )
+                self._store.finish(connection, jobs.c.number.in_(_some(old)), _STRANDED)
+
+    def purge(self) -> bool:
+        """Deletes expired jobs and old offers. True if more may be left."""
+        with self._database.writing() as connection:
+            now = self._database.now(connection)
+            long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
+            connection.execute(offers.delete().where(offers.c.made_at < long_ago))
+            expired = jobs.c.number.in_(_some(jobs.c.expires_at <= now))
+            return connection.execute(jobs.delete().where(expired)).rowcount == _ROWS_AT_ONCE
+
+
+def _some(which: sql.ColumnElement[bool]) -> sql.Select[int]:
+    return sql.select(jobs.c.number).where(which).limit(_ROWS_AT_ONCE).with_for_update(skip_locked=True)
+
+
+def _held(claim: Claim) -> sql.ColumnElement[bool]:
+    return (jobs.c.number == claim.job.number) & (jobs.c.lease == claim.lease)

@@ -1,0 +1,53 @@
+"""Jobs outlive their server."""
+
+import contextlib
+import sqlite3
+
+import numpy as np
+
+from server import bundles
+from server.bundles import FOREVER, lookup_feeds
+from server.harness import Server, wait_for
+
+
+def feeds(number):
+    return {"x": np.full((1, 3), number, np.float32)}
+
+
+def test_200_jobs_survive_a_kill_and_none_runs_on_other_weights(tmp_path):
+    bundles.scale(tmp_path / "models/kept.lowbit", 3)
+    bundles.scale(tmp_path / "models/changed.lowbit", 3)
+    options = ("models", "--workers", 1, "--job-lease-seconds", 1)
+    with Server(tmp_path, *options) as server:
+        jobs = [server.submit("kept", feeds(number)).ok(202) for number in range(20)]
+        server.result(jobs[-1]).ok()
+        for worker in server.workers():
+            worker.suspend()
+        jobs += [server.submit("kept", feeds(number)).ok(202) for number in range(20, 200)]
+        stranded = server.submit("changed", feeds(1)).ok(202)
+        wait_for(lambda: server.job(jobs[20])["state"] == "running")
+        assert server.job(jobs[-1])["state"] == "queued"
+        server.kill()
+
+    bundles.scale(tmp_path / "models/changed.lowbit", 4)
+    with Server(tmp_path, *options) as server:
+        wait_for(lambda: server.metric("lowbit_jobs_finished_total") == 180)  # without being asked for any
+        assert [server.result(job)["y"][0, 0] for job in jobs] == [3 * number for number in range(200)]
+        assert server.stats("kept")["execution_count"] < 90
+        server.result(stranded).expect(409, "conflict", "weights")
+
+
+def test_sigterm_answers_long_polls_and_hands_jobs_back(tmp_path):
+    with Server(tmp_path, bundles.slow_lookup(tmp_path / "m.lowbit"), "--workers", 1) as server:
+        job = server.submit("m", lookup_feeds(1, FOREVER)).ok(202)
+        polling = server.begin("GET", f"/v2/jobs/{job['id']}?wait=60")
+        wait_for(lambda: server.job(job)["state"] == "running")
+    assert server.process.returncode == 0
+    assert server.finish(polling).ok()["state"] == "running"
+    with contextlib.closing(sqlite3.connect(server.data_dir / "jobs.sqlite")) as database, database:
+        assert database.execute("SELECT state, lost_leases FROM lowbit_jobs").fetchall() == [("queued", 0)]
+        database.execute("UPDATE lowbit_schema SET version = 99")
+
+    with Server(tmp_path, "m.lowbit") as server:
+        server.get(f"/v2/jobs/{job['id']}").expect(503, "not_ready", "schema 99", "upgrade")
+        assert server.infer("m", lookup_feeds(2))["y"] == 3
