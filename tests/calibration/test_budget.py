@@ -123,7 +123,7 @@ def test_the_frontier_matches_brute_force(seed):
     def totals(plans):
         return (table[np.arange(5), plans].sum(axis=1) for table in (sizes, errors))
 
-    found_sizes, found_errors = totals(frontier(sizes.tolist(), errors.tolist()))
+    found_sizes, found_errors = totals(frontier(sizes.tolist(), errors.tolist()).picks)
     assert (np.diff(found_sizes) > 0).all()
     for size, squared_error in zip(*totals(list(itertools.product(range(3), repeat=5))), strict=True):
         assert found_errors[found_sizes <= size].min() <= squared_error * 1.02

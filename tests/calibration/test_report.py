@@ -97,3 +97,16 @@ def test_agreement_is_given_where_it_applies():
     assert compared(scores, others, "hidden_state").agreement is None
     assert compared(scores[0], others[0], "sentence_embedding").agreement is None
     assert compared([1, 2, 3, 4], [1, 2, 3, 5]).agreement == 0.75
+
+
+def test_a_variable_whose_error_cannot_be_measured_is_refused(tmp_path):
+    w = normal(64, 32)
+    w[3, 4] = np.nan
+    with pytest.raises(ValueError, match="'W' has NaN or infinity"):
+        build(tmp_path, linear(w), "fp16", variable="W")
+
+
+@pytest.mark.parametrize("size", [1e-30, 1, 1e30])
+def test_figures_do_not_depend_on_an_outputs_size(size):
+    output = compared(np.float32([[3, 4], [0, 0]]) * size, np.float32([[4, 3], [0, 0]]) * size)
+    assert (output.relative_error, output.cosine) == pytest.approx((2**0.5 / 5, (24 / 25 + 1) / 2))

@@ -10,6 +10,8 @@ from lowbit.bundle.report import OutputReport
 
 _SCORE_WORDS = ("logit", "prob", "score", "class")
 _FEATURE_WORDS = ("embed", "hidden", "feature", "pool")
+_MODERATE = 1e9
+"""Within this factor of 1, float32 holds sums of squares, and is several times faster than float64."""
 
 
 def _holds_scores(name: str, rank: int) -> bool:
@@ -48,25 +50,24 @@ class _Tally:
         self.choices += np.size(agreed)
 
     def _add_vectors(self, expected: np.ndarray, actual: np.ndarray) -> None:
-        # Masked scores are near the lowest float, and would drown every real error.
-        ordinary = np.abs(expected) < np.finfo(expected.dtype).max / 4
-        with np.errstate(all="ignore"):
-            special_match = np.allclose(actual[~ordinary], expected[~ordinary], rtol=0.5, equal_nan=True)
-            want, got = (np.where(ordinary, each, 0).astype(np.float64) for each in (expected, actual))
-            want_energy, got_energy = np.einsum("ij,ij->i", want, want), np.einsum("ij,ij->i", got, got)
-        if not (special_match and np.isfinite(got_energy).all() and np.isfinite(want_energy).all()):
+        pair = _comparable(expected, actual)
+        if pair is None:
             self.problem = "it has NaN or infinity in other places than the source model's"
             return
-        norms = np.sqrt(want_energy) * np.sqrt(got_energy)
-        dots = np.einsum("ij,ij->i", want, got)
-        self.cosines += float(
-            np.where(norms > 0, dots / np.where(norms > 0, norms, 1), want_energy == got_energy).sum()
-        )
+        want, got = pair
+        want_energy, got_energy, difference = _dots(want, want), _dots(got, got), got - want
+        if not np.isfinite(want_energy + got_energy).all():
+            self.problem = "its values are too large to compare"
+            return
+        norms, errors = np.sqrt(want_energy) * np.sqrt(got_energy), _dots(difference, difference)
+        # From the difference, which keeps its digits where a cosine is nearly 1.
+        turns = (errors - np.square(np.sqrt(want_energy) - np.sqrt(got_energy))).clip(0) / 2
+        cosines = np.where(norms > 0, 1 - turns / np.where(norms > 0, norms, 1), errors == 0)
+        self.cosines += float(cosines.sum())
         self.vectors += len(want)
-        got -= want
-        self.error_energy += float(np.einsum("ij,ij->", got, got))
+        self.error_energy += float(errors.sum())
         self.energy += float(want_energy.sum())
-        self.largest_error = max(self.largest_error, float(np.abs(got).max()))
+        self.largest_error = max(self.largest_error, float(difference.max()), -float(difference.min()))
 
     def report(self, name: str) -> OutputReport:
         if self.error_energy and not self.energy:
@@ -83,6 +84,31 @@ class _Tally:
             largest_error=self.largest_error,
             agreement=agreement,
         )
+
+
+def _comparable(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both in a type that holds their squares, without the special values. None if those differ."""
+    peaks = [float(np.maximum(each.max(), -each.min())) for each in (expected, actual)]
+    if expected.dtype == np.float32 and all(1 / _MODERATE < peak < _MODERATE for peak in peaks):
+        return expected, actual
+    # Masked scores are near the lowest float, and would drown every real error.
+    ordinary = np.abs(expected) < np.finfo(expected.dtype).max / 4
+    with np.errstate(all="ignore"):
+        special_match = np.allclose(actual[~ordinary], expected[~ordinary], rtol=0.5, equal_nan=True)
+    want, got = (np.where(ordinary, each, 0).astype(np.float64) for each in (expected, actual))
+    return (want, got) if special_match and np.isfinite(got).all() else None
+
+
+def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.vecdot(first, second), np.float64)
+
+
+def energies(expected: np.ndarray, actual: np.ndarray) -> tuple[float, float]:
+    """The squared error and the squared size of one float output, as the report counts them."""
+    tally = _Tally()
+    tally.add("", expected, actual)
+    return math.inf if tally.problem else tally.error_energy, tally.energy
 
 
 def compare(

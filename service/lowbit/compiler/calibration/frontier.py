@@ -1,6 +1,7 @@
 """The plans that no other beats in both size and predicted error: a multiple-choice knapsack."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,11 +10,18 @@ _RESOLUTION = 0.002
 _SMALLEST_ERROR = 1e-30
 
 
-def frontier(sizes: Sequence[Sequence[int]], squared_errors: Sequence[Sequence[float]]) -> np.ndarray:
-    """For each layer, its choices' sizes and errors, which add up over layers.
+@dataclass(frozen=True)
+class Frontier:
+    """From the smallest plan to the most accurate."""
 
-    Returns (plans, layers) of indices into the choices, from the smallest plan to the most accurate.
-    """
+    picks: np.ndarray
+    """(plans, layers) of indices into each layer's choices."""
+    sizes: np.ndarray
+    errors: np.ndarray
+
+
+def frontier(sizes: Sequence[Sequence[int]], squared_errors: Sequence[Sequence[float]]) -> Frontier:
+    """From each layer's choices: their sizes and squared errors, both of which add up over layers."""
     total_sizes, total_errors, steps = np.zeros(1, np.int64), np.zeros(1), []
     for layer_sizes, layer_errors in zip(sizes, squared_errors, strict=True):
         total_sizes = np.add.outer(total_sizes, layer_sizes).reshape(-1)
@@ -26,4 +34,4 @@ def frontier(sizes: Sequence[Sequence[int]], squared_errors: Sequence[Sequence[f
     plans, current = np.empty((len(total_sizes), len(steps)), np.int8), np.arange(len(total_sizes))
     for layer, (parents, choices) in reversed(list(enumerate(steps))):
         plans[:, layer], current = choices[current], parents[current]
-    return plans
+    return Frontier(plans, total_sizes, np.sqrt(total_errors))

@@ -1,12 +1,16 @@
 """Predicts what each way to store a layer adds to the model's error, from one run for each layer."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+
+import onnx_ir as ir
 
 from lowbit.compiler.comparison import compare, worst_error
 from lowbit.compiler.compression import Stored
+from lowbit.compiler.graph import Builder
 from lowbit.compiler.job import Job
-from lowbit.compiler.lowering import lower
+from lowbit.compiler.layers import find_layers
+from lowbit.compiler.lowering.operators import lower_layer
+from lowbit.compiler.passes import normal_form
 from lowbit.compiler.probing import Tensors
 from lowbit.errors import InferenceError
 
@@ -20,25 +24,28 @@ def predict_squared_errors(job: Job) -> list[list[float]]:
     The narrowest is measured, with every other weight as in the source. The wider ones are taken to do
     harm in proportion to the error of the layer's own output.
     """
-    untouched = {**job.plan, **dict.fromkeys(job.choices, Stored())}
-    expected, predicted = _answers(job, untouched), []
+    expected, predicted = _answers(job, job.model), []
     for index, (name, choices) in enumerate(job.choices.items()):
         job.progress("Finding the layers that matter", index / len(job.choices))
         try:
-            error = min(
-                _RUINED, worst_error(compare(expected, _answers(job, {**untouched, name: choices[0]})))
-            )
+            error = worst_error(compare(expected, _answers(job, _with_only(job, name, choices[0]))))
         except InferenceError:
             error = _RUINED
-        predicted.append([(error * share) ** 2 for share in _shares(choices)])
+        predicted.append([(min(error, _RUINED) * share) ** 2 for share in _shares(choices)])
     return predicted
 
 
-def _answers(job: Job, plan: dict[str, Stored]) -> list[Tensors]:
-    # Rounded activations would add noise of their own to every run.
-    model = lower(job.model, job.variables, plan, replace(job.options, round_activations=False), {})
-    answers = job.answers(model, job.ranking_feeds, plan)
-    return list(map(job.padding.real_outputs, job.ranking_feeds, answers))
+def _with_only(job: Job, name: str, stored: Stored) -> ir.Model:
+    """Without rounded activations, whose noise would be in every run, or fusions, which take long."""
+    model = job.model.clone()
+    layer = next(each for each in find_layers(model, job.variables) if each.name == name)
+    lower_layer(Builder(model), layer, stored, job.options.exact)
+    normal_form.tidy(model)
+    return model
+
+
+def _answers(job: Job, model: ir.Model) -> list[Tensors]:
+    return list(map(job.padding.real_outputs, job.ranking_feeds, job.answers(model, job.ranking_feeds)))
 
 
 def _shares(choices: Sequence[Stored]) -> list[float]:

@@ -7,8 +7,11 @@ number, how far along that order to go, which leaves the search little room to f
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import count
 
-from lowbit.compiler.calibration.frontier import frontier
+import numpy as np
+
+from lowbit.compiler.calibration.frontier import Frontier, frontier
 from lowbit.compiler.calibration.sensitivity import predict_squared_errors
 from lowbit.compiler.calibration.verdict import judge
 from lowbit.compiler.compression import Stored
@@ -16,6 +19,9 @@ from lowbit.compiler.job import Job
 from lowbit.errors import InvalidInputError
 
 _FEW_SAMPLES = 8
+_GUESSES = 6
+_CLOSE_ENOUGH = 1.005
+"""Each measurement runs every held-back sample, which a smaller gain in bytes is not worth."""
 
 
 def meet_budget(job: Job) -> None:
@@ -31,23 +37,39 @@ def meet_budget(job: Job) -> None:
         )
     if judge(job, job.plan).meets(budget):
         return
-    best = _plan(job, [len(choices) - 1 for choices in job.choices.values()])
-    _check_reachable(job, best, budget)
+    widest = _plan(job, [len(choices) - 1 for choices in job.choices.values()])
+    _check_reachable(job, widest, budget)
     source_bytes = {layer.name: layer.array.nbytes for layer in job.layers}
     sizes = [
         [each.data.size if each.encoding else source_bytes[name] for each in choices]
         for name, choices in job.choices.items()
     ]
-    plans = frontier(sizes, predict_squared_errors(job))
-    failing, passing = -1, len(plans)
-    while passing - failing > 1:
-        job.progress("Meeting the error budget", 1 - math.log(passing - failing) / math.log(len(plans) + 1))
-        middle = (failing + passing) // 2
-        if judge(job, plan := _plan(job, plans[middle])).meets(budget):
-            passing, best = middle, plan
+    job.plan = _search(job, frontier(sizes, predict_squared_errors(job)), budget) or widest
+
+
+def _search(job: Job, plans: Frontier, budget: float) -> dict[str, Stored] | None:
+    """Goes where the predictions point, corrected by the last measurement. If they mislead, it bisects."""
+    failing, passing, allowed, best = -1, len(plans.picks), budget, None
+    for attempt in count():
+        if passing - failing == 1 or (
+            best and plans.sizes[passing] <= plans.sizes[failing + 1] * _CLOSE_ENOUGH
+        ):
+            break
+        job.progress("Meeting the error budget", 1 - 0.7**attempt)
+        guess = int(np.sum(plans.errors > allowed)) if attempt < _GUESSES else (failing + passing) // 2
+        smaller = int(np.sum(plans.sizes * _CLOSE_ENOUGH < plans.sizes[passing])) if best else passing
+        index = max(failing + 1, min(guess, smaller - 1))
+        verdict = judge(job, plan := _plan(job, plans.picks[index]))
+        if verdict.meets(budget):
+            passing, best = index, plan
         else:
-            failing = middle
-    job.plan = best
+            failing = index
+        allowed = (
+            plans.errors[index] * budget / verdict.needed_budget / _CLOSE_ENOUGH
+            if verdict.error
+            else math.inf
+        )
+    return best
 
 
 def _plan(job: Job, picks: Sequence[int]) -> dict[str, Stored]:

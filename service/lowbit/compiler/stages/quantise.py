@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, as_feed, store_value
 from lowbit.compiler.compression import Stored, compress, reason_to_leave, relative_error
@@ -68,6 +70,10 @@ def _store_variable(job: Job, layer: Layer) -> Stored:
         group_size=encoding.group_size if encoding else 0,
         bounds=job.variable_bounds.get(layer.name),
     )
+    if encoding and not np.isfinite(layer.array).all():
+        raise InvalidInputError(
+            f"Variable {layer.name!r} has NaN or infinity, so it cannot be compressed; --keep it."
+        )
     data = store_value(spec, job.preset_values.get(layer.name) or Value({"x": layer.array}))
     if not encoding:
         return Stored(data=data)
