@@ -144,3 +144,17 @@ def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path):
     compiled = build(tmp_path, model, "int4", calibration={"x": np.arange(100)}).check(x=np.arange(100))
     assert compiled.formats == ["e4m3fnuz", "int4"]
     assert "tied" in compiled.layers["table"].reason
+
+
+def test_huge_channels_before_a_tied_output_layer_do_not_ruin_its_lookups(tmp_path):
+    model = parse(
+        """g (int64[n] ids, float[n, 64] x) => (float[n, 64] e, float[n, 100] y) {
+            e = Gather(table, ids)  y = Gemm<transB=1>(x, table)
+        }""",
+        table=normal(100, 64),
+    )
+    x = normal(800, 64) / 4 + normal(800, 1)
+    x[:, 0] *= 300
+    feeds = {"ids": np.arange(800) % 100, "x": x}
+    looked_up = build(tmp_path, model, "fp8", calibration=feeds).run(**feeds)["e"]
+    assert error(looked_up[:100], normal(100, 64)) < 0.05

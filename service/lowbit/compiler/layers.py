@@ -53,6 +53,11 @@ class Layer:
     def depth(self) -> int:
         return math.prod(self.array.shape[axis] for axis in self.axes[1:])
 
+    @property
+    def is_tied(self) -> bool:
+        """Whether it is a table that is also multiplied, as in a language model's output layer."""
+        return {use.kind for use in self.uses} > {"lookup"}
+
     def matrix(self, columns: slice = slice(None)) -> np.ndarray:
         """Some columns, as a float32 array of (columns, depth)."""
         part = self.array.transpose(self.axes)[columns]

@@ -34,7 +34,7 @@ class Factor:
     """D, in that order."""
 
 
-def factorise(statistics: Statistics) -> list[Factor]:
+def factorise(statistics: Statistics, is_tied: bool = False) -> list[Factor]:
     """Empty if the samples showed nothing to go by."""
     factors = []
     for span, hessian in zip(statistics.spans, statistics.hessians, strict=False):
@@ -48,7 +48,9 @@ def factorise(statistics: Statistics) -> list[Factor]:
         # mean, is not raised by the few huge channels that transformers have.
         damping = _LEAST_DAMPING + _DAMPING_PER_DEPTH * len(order) / statistics.rows
         typical = np.median(energies[energies > 0])
-        damped[np.diag_indices(len(order))] += damping * typical + _LEAST_DAMPING * energies[backwards]
+        # Making up for a huge channel moves the other weights far, and a tied table's lookups read those.
+        floor = damping * typical + (_LEAST_DAMPING * energies.mean() if is_tied else 0)
+        damped[np.diag_indices(len(order))] += floor + _LEAST_DAMPING * energies[backwards]
         upper = np.linalg.cholesky(damped)[::-1, ::-1]
         roots = upper.diagonal().copy()
         upper /= roots

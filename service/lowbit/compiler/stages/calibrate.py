@@ -27,7 +27,7 @@ def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
     total_bytes, done_bytes, unseen = sum(layer.array.nbytes for layer in layers), 0, []
     compensates = job.options.precision in ("int4", "fp8")
     for statistics, sharing in gather(job, layers, with_hessians=compensates):
-        factors = factorise(statistics)
+        factors = factorise(statistics, any(layer.is_tied for layer in sharing))
         for layer in sharing:
             job.progress("Compressing weights", done_bytes / total_bytes)
             done_bytes += layer.array.nbytes
@@ -46,8 +46,8 @@ def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
 
 def _choices(job: Job, layer: Layer, factors: Sequence[Factor]) -> list[Stored]:
     """Narrowest first."""
-    options, kinds = job.options, {use.kind for use in layer.uses}
-    if options.max_error is None and options.precision == "int4" and kinds > {"lookup"}:
+    options = job.options
+    if options.max_error is None and options.precision == "int4" and layer.is_tied:
         stored = fit(layer, options, "fp8", factors)
         return [replace(stored, reason=stored.reason or "it is a table tied to an output layer")]
     choices = [fit(layer, options, options.precision, factors)]
