@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from onnx.external_data_helper import set_external_data
 
 from server import bundles
 from server.harness import Server, steady_load, wait_for
@@ -62,6 +63,16 @@ def test_a_bad_upload_changes_nothing(server, times, tmp_path):
     assert list(server.index("served")) == [1]
     assert factor(server, "served") == 7
     wait_for(lambda: not list(server.data_dir.glob("staging/[!.]*")))
+
+
+def test_an_uploaded_bundle_cannot_make_a_worker_read_a_file(server, tmp_path):
+    np.ones(3, np.float32).tofile(private := server.data_dir.parent / "private.bin")
+    for location in (private.name, str(private)):
+        model = bundles.adding(np.zeros(3, np.float32))
+        set_external_data(model.graph.initializer[0], location, 0, 12)
+        model.graph.initializer[0].ClearField("raw_data")
+        bundle = bundles.scale(tmp_path / "reader", graph=model.SerializeToString())
+        server.upload("reader", bundle).expect(400, "invalid_bundle", "outside the model")
 
 
 @pytest.mark.parametrize("name", ["..", "%2E%2E", ".hidden", "a%5Cb", "a%00b", "a%0Ab", "stats", "n" * 201])

@@ -2,7 +2,7 @@
 
 import msgspec
 import numpy as np
-from onnx import TensorProto, helper, parser
+from onnx import TensorProto, helper, numpy_helper, parser
 
 from lowbit.bundle.manifest import (
     GRAPH_MEMBER,
@@ -129,3 +129,10 @@ def shift(path, start=1):
     """y = x + offset, a variable."""
     model = _parse("shift (float[n, 3] x, float[3] offset) => (float[n, 3] y) { y = Add(x, offset) }")
     return _write(path, model, batchable=True, variables={"offset": np.full(3, start, np.float32)})
+
+
+def adding(weights):
+    """Not a bundle but an ONNX model: y = x + weights."""
+    model = _parse("adding (float[n, 3] x) => (float[m, 3] y) { y = Add(x, W) }")
+    model.graph.initializer.append(numpy_helper.from_array(weights, "W"))
+    return model

@@ -1,6 +1,7 @@
 """Requests as other tools and people send them, and what each mistake is told."""
 
 import gzip
+import html
 import json
 from urllib.parse import quote
 
@@ -211,6 +212,11 @@ def test_statistics_and_metrics_count_the_same_requests(server):
 
 def test_report_and_openapi(server):
     assert server.get("/v2/models/scale/report").json["measured_on"] == "nothing"
+    page = server.get("/v2/models/odd%20%22n%C3%A4me%22%201/report?format=html")
+    assert page.headers["Content-Type"] == "text/html; charset=utf-8"
+    assert "default-src 'none'" in page.headers["Content-Security-Policy"]
+    assert 'odd "näme" 1, version 1' in html.unescape(page.body.decode())
+    server.get("/v2/models/scale/report?format=pdf").expect(400, "invalid_input", "html")
     assert server.get("/docs").status == 200
     paths = server.get("/openapi.json").json["paths"]
     operation = paths["/v2/models/{name}/versions/{version}/infer"]["post"]

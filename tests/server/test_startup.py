@@ -24,7 +24,7 @@ def write_files(root, files):
 @pytest.mark.parametrize(
     ("arguments", "phrase"),
     [
-        ([], "nothing to serve"),
+        (["m.lowbit", "--jobs-db", "mysql://localhost/jobs"], "not a PostgreSQL URL"),
         (["absent"], "absent"),
         (["model.onnx"], "lowbit compile"),
         (["broken.lowbit"], "broken.lowbit is damaged"),

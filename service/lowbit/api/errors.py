@@ -42,6 +42,14 @@ class StalledBodyError(LowbitError):
     code = "body_timeout"
 
 
+class StalledHeadError(LowbitError):
+    code = "header_timeout"
+
+
+class HeadTooLargeError(LowbitError):
+    code = "headers_too_large"
+
+
 class CallerGoneError(LowbitError):
     """Nobody receives this one; it appears in logs and metrics."""
 
@@ -55,9 +63,11 @@ _STATUSES: dict[type, int] = {
     NotFoundError: 404,
     MethodError: 405,
     StalledBodyError: 408,
+    StalledHeadError: 408,
     ConflictError: 409,
     TooLargeError: 413,
     QueueFullError: 429,
+    HeadTooLargeError: 431,
     CallerGoneError: 499,
     NotReadyError: 503,
     DeadlineError: 504,

@@ -14,7 +14,7 @@ import uvicorn
 
 from lowbit.api.access import is_loopback
 from lowbit.api.app import create_app
-from lowbit.api.connection import Connection
+from lowbit.api.guard import guarded_connection
 from lowbit.errors import BundleError, InvalidInputError
 from lowbit.kernels.library import active_isa
 from lowbit.serving.logs import configure_logging
@@ -49,7 +49,7 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 create_app(service),
                 loop="uvloop",
-                http=Connection,
+                http=guarded_connection(settings),
                 ws="none",
                 lifespan="on",
                 log_config=None,

@@ -50,7 +50,10 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
         details = {"parser": _parse_port, "metavar": "PORT"}
     elif kind in (Bytes, Bytes | None):
         details = {"parser": _parse_size, "metavar": "SIZE"}
-        kind, default = int | None, default and f"{default >> 20}MiB"
+        kind, default = (
+            int | None,
+            default and (f"{default >> 20}MiB" if default >> 20 else f"{default >> 10}KiB"),
+        )
     option = typer.Option(
         "--" + field.name.replace("_", "-"),
         envvar=f"LOWBIT_{field.name.upper()}",

@@ -87,8 +87,18 @@ class Settings:
         60.0, "Limits", "Deadline for inference; a request may ask for less.", 0.001
     )
     body_timeout_seconds: float = _option(
-        30.0, "Limits", "Time that a client gets to send each MiB of a body.", 0.001
+        30.0,
+        "Limits",
+        "Time that a client gets to send each MiB of a body, or to read any of a reply.",
+        0.001,
     )
+    header_timeout_seconds: float = _option(
+        30.0, "Limits", "Time that a client gets to send its headers.", 0.1
+    )
+    max_connections: int = _option(
+        10000, "Limits", "Open connections; further ones get only health and metrics.", 1
+    )
+    max_header_bytes: Bytes = _option(64 << 10, "Limits", "Size of a request's path and headers.", 1024)
     max_queue_requests: int = _option(512, "Limits", "Requests in progress for each model.", 1)
     max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of requests in progress for each model.", 1)
     max_body_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a request body as sent.", 1)

@@ -75,7 +75,7 @@ class ValueStore:
                         if name not in kept
                     }
                 for name, value in new.items():
-                    if hashlib.file_digest(value.file, "sha256").hexdigest() != entries[name].sha256:  # type: ignore[arg-type]
+                    if _sha256(value.path) != entries[name].sha256:
                         raise self._damaged(f"{name!r} does not match its checksum")
                 on_failure.pop_all()
         except OSError as error:
@@ -106,3 +106,8 @@ class ValueStore:
             f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or"
             " delete it to go back to the compiled values."
         )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

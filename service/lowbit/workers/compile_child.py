@@ -1,5 +1,7 @@
 """A process that compiles one uploaded model. It reads a CompileOrder, and writes a line for each event."""
 
+import contextlib
+import errno
 import os
 import signal
 import sys
@@ -50,6 +52,8 @@ def main() -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=CompileOrder)
     threading.Thread(target=exit_with_server, daemon=True).start()
     os.nice(_NICENESS)
+    with contextlib.suppress(OSError):  # when memory runs out, Linux is to kill us and not the server
+        Path("/proc/self/oom_score_adj").write_text("1000")
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is not an event
 
@@ -67,7 +71,8 @@ def main() -> None:
         )
         run_job(job)
     except (LowbitError, OSError) as error:
-        code = error.code if isinstance(error, LowbitError) else None
+        disk_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+        code = error.code if isinstance(error, LowbitError) and not disk_full else None
         tell(Refusal(str(error).encode(errors="backslashreplace").decode(), code))
     except MemoryError:
         tell(

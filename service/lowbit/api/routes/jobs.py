@@ -185,7 +185,10 @@ def _error_of(job: Job) -> LowbitError:
 
 
 def _describe(job: Job) -> bodies.Job:
-    error = _error_of(job) if job.state == "failed" else None
+    failure = None
+    if job.state == "failed":
+        error = _error_of(job)
+        failure = bodies.JobError(error=describe(error), code=error.code, status=status_of(error))
     return bodies.Job(
         id=job.id,
         state=job.state,
@@ -197,7 +200,7 @@ def _describe(job: Job) -> bodies.Job:
         finished_at=_moment(job.finished_at),
         expires_at=_moment(job.expires_at),
         progress=None if job.stage is None else bodies.Progress(stage=job.stage, fraction=job.fraction or 0),
-        error=error and bodies.JobError(error=describe(error), code=error.code, status=status_of(error)),
+        error=failure,
     )
 
 

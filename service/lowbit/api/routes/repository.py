@@ -17,7 +17,7 @@ from lowbit.api.routing import ExchangeOf, NameOf, ServiceOf, make_router
 from lowbit.api.uploads import UPLOAD_FLAG, receive_file
 from lowbit.errors import InvalidInputError
 from lowbit.serving.discovery import check_model_name, parse_version
-from lowbit.serving.errors import NotFoundError
+from lowbit.serving.errors import NotFoundError, TooLargeError
 from lowbit.serving.registry import Registry
 from lowbit.serving.shelf import Listing
 
@@ -105,9 +105,15 @@ async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
 
 async def _read_json(exchange: Exchange, kind: type[_Body]) -> _Body:
     """Stock clients send no Content-Type, and may send no body."""
-    body = await exchange.read_body()
-    if len(body) > _MAX_REQUEST_BYTES:
-        raise InvalidInputError("The body is too long for this route; upload a bundle with PUT instead.")
+    size_bytes = 0
+
+    def charge(piece_bytes: int) -> None:
+        nonlocal size_bytes
+        size_bytes += piece_bytes
+        if size_bytes > _MAX_REQUEST_BYTES:
+            raise TooLargeError("The body is too long for this route; upload a bundle with PUT instead.")
+
+    body = await exchange.read_body(charge)
     try:
         return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
     except ValidationError as error:

@@ -27,7 +27,7 @@ _VariableOf = Annotated[str, Path(examples=["W"])]
 _KNOWN_PARAMETERS = {"format", "group_size", "log2_scale", "binary_data_output", "priority", "timeout"}
 _FLOAT64_BYTES = 8
 _JSON_NUMBER_BYTES = 32
-_EXAMPLE = {"name": "x", "shape": [2, 2]}
+_EXAMPLE = {"name": "x", "shape": [3, 3]}
 
 
 @model_route(router, "GET", "/variables")
@@ -47,7 +47,7 @@ async def list_variables(model: ModelOf) -> Variables:
             "model_name": "m",
             "model_version": "1",
             "parameters": {"format": "e4m3fnuz", "log2_scale": 0},
-            "outputs": [{**_EXAMPLE, "datatype": "UINT8", "data": [64, 0, 0, 72]}],
+            "outputs": [{**_EXAMPLE, "datatype": "UINT8", "data": [64, 0, 0, 0, 72, 0, 0, 0, 76]}],
         }
     ),
 )
@@ -70,7 +70,9 @@ async def read_variable(
     router,
     "PUT",
     _ONE,
-    openapi_extra=schemas.envelope_body({"inputs": [{**_EXAMPLE, "datatype": "FP32", "data": [1, 0, 0, 2]}]}),
+    openapi_extra=schemas.envelope_body(
+        {"inputs": [{**_EXAMPLE, "datatype": "FP32", "data": [1, 0, 0, 0, 2, 0, 0, 0, 3]}]}
+    ),
 )
 async def write_variable(
     model: ModelOf, variable: _VariableOf, exchange: ExchangeOf, service: ServiceOf

@@ -59,6 +59,8 @@ class Database:
         with self._write_turn, self.reading() as connection:
             if self._file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
+            else:  # or a replica that froze here would keep its rows locked for good
+                connection.exec_driver_sql("SET LOCAL idle_in_transaction_session_timeout = '20s'")
             yield connection
             connection.commit()
 

@@ -75,8 +75,8 @@ class Leases:
         with self._database.writing() as connection:
             ends_at = self._database.now(connection) + self._lease_seconds
             ours = jobs.c.number.in_([claim.job.number for claim in claims])
-            ours &= jobs.c.lease.in_({claim.lease for claim in claims})
-            renewing = jobs.update().where(ours).values(lease_ends_at=ends_at)
+            still = jobs.c.lease.in_({claim.lease for claim in claims})
+            renewing = jobs.update().where(ours, still).values(lease_ends_at=ends_at)
             kept = {tuple(row) for row in connection.execute(renewing.returning(jobs.c.number, jobs.c.lease))}
             for claim in claims:
                 if claim.stage is not None:

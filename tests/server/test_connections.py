@@ -1,0 +1,92 @@
+"""Limits on heads, on clients that stall, and on the number of connections."""
+
+import contextlib
+import http.client
+import socket
+
+import psutil
+import pytest
+
+from server import bundles
+from server.harness import Answer, Server, wait_for
+
+LIVE = "/v2/health/live"
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("connections")
+    limits = ("--max-header-bytes", 2000, "--max-connections", 4)
+    timeouts = ("--header-timeout-seconds", 2, "--body-timeout-seconds", 1, "--max-upload-bytes", "1MB")
+    with Server(folder, bundles.ones(folder / "ones.lowbit"), *limits, *timeouts) as running:
+        yield running
+
+
+def open_connections(server):
+    process = psutil.Process(server.process.pid)
+    listing = getattr(process, "net_connections", None) or process.connections  # renamed in psutil 6
+    return [each for each in listing() if each.raddr]
+
+
+def raw(server, data):
+    connection = server.connect()
+    connection.connect()
+    connection.sock.sendall(data)
+    return connection.sock
+
+
+def answer_to(server, data):
+    with raw(server, data) as peer, http.client.HTTPResponse(peer) as response:
+        response.begin()
+        return Answer(response.status, response.headers, response.read())
+
+
+def test_a_head_is_limited_whether_or_not_it_ends(server):
+    assert server.call("GET", LIVE, bytes(5000), {"X-Filler": "a" * 1500}).status == 200
+    server.get(LIVE, {"X-Filler": "a" * 3000}).expect(431, "headers_too_large", "--max-header-bytes")
+    answer_to(server, b"GET /" + b"a" * 3000).expect(431, "headers_too_large")
+    answer_to(server, b"not http\r\n\r\n").expect(400, "invalid_input", "HTTP")
+
+
+def test_silent_clients_are_dropped_and_a_kept_alive_one_is_not(server):
+    with contextlib.closing(server.connect()) as kept, raw(server, b"") as silent:
+        kept.request("GET", LIVE)
+        Answer.read(kept).ok()
+        answer_to(server, b"GET / HTTP/1.1\r\nHost").expect(408, "header_timeout", "--header-timeout-seconds")
+        assert silent.recv(1) == b""
+        kept.request("GET", LIVE)
+        Answer.read(kept).ok()
+
+
+def test_a_client_that_never_reads_its_reply_is_dropped(server):
+    with contextlib.closing(server.begin_infer("ones", {"size": [8_000_000]})) as connection:
+        assert connection.sock.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+        wait_for(lambda: not open_connections(server))
+
+
+def test_past_the_connection_limit_only_probes_are_answered(server):
+    wait_for(lambda: not open_connections(server))
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            connection = stack.enter_context(contextlib.closing(server.connect()))
+            connection.request("GET", "/v2")
+            Answer.read(connection).ok()
+        refused = server.get("/v2")
+        refused.expect(429, "queue_full", "--max-connections")
+        assert refused.headers["Connection"] == "close"
+        assert server.get(LIVE).status == 200
+    wait_for(lambda: server.get("/v2").status == 200)
+
+
+@pytest.mark.parametrize(("method", "route"), [("PUT", ""), ("POST", "/compile")])
+def test_an_upload_that_is_too_large_or_stalls_leaves_nothing(server, method, route):
+    def send(body, **headers):
+        headers["Content-Type"] = "multipart/form-data; boundary=fence"
+        return server.call(method, f"/v2/repository/models/m{route}", body, headers)
+
+    start = b'--fence\r\nContent-Disposition: form-data; name="model"\r\n\r\n'
+    send(None, **{"Content-Length": str(10**12)}).expect(413, "too_large", "--max-upload-bytes")
+    send(iter([start, bytes(2 << 20)])).expect(413, "too_large", "--max-upload-bytes")
+    send(start, **{"Content-Length": "1000"}).expect(408, "body_timeout")
+    assert not list(server.data_dir.glob("staging/[!.]*"))
+    assert not server.index("m")
