@@ -157,4 +157,6 @@ def test_huge_channels_before_a_tied_output_layer_do_not_ruin_its_lookups(tmp_pa
     x[:, 0] *= 300
     feeds = {"ids": np.arange(800) % 100, "x": x}
     looked_up = build(tmp_path, model, "fp8", calibration=feeds).run(**feeds)["e"]
-    assert error(looked_up[:100], normal(100, 64)) < 0.05
+    rounded = build(tmp_path, model, "fp8").run(**feeds)["e"]
+    expected = normal(100, 64)[feeds["ids"]]
+    assert error(looked_up, expected) <= 2.5 * error(rounded, expected)

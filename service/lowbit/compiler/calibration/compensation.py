@@ -34,8 +34,8 @@ class Factor:
     """D, in that order."""
 
 
-def factorise(statistics: Statistics, is_tied: bool = False) -> list[Factor]:
-    """Empty if the samples showed nothing to go by."""
+def factorise(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
+    """Empty if the samples showed nothing to go by. ``restraint`` keeps weights nearer to their values."""
     factors = []
     for span, hessian in zip(statistics.spans, statistics.hessians, strict=False):
         energies = hessian.diagonal().astype(np.float64)
@@ -48,8 +48,7 @@ def factorise(statistics: Statistics, is_tied: bool = False) -> list[Factor]:
         # mean, is not raised by the few huge channels that transformers have.
         damping = _LEAST_DAMPING + _DAMPING_PER_DEPTH * len(order) / statistics.rows
         typical = np.median(energies[energies > 0])
-        # Making up for a huge channel moves the other weights far, and a tied table's lookups read those.
-        floor = damping * typical + (_LEAST_DAMPING * energies.mean() if is_tied else 0)
+        floor = damping * typical + restraint * energies.mean()
         damped[np.diag_indices(len(order))] += floor + _LEAST_DAMPING * energies[backwards]
         upper = np.linalg.cholesky(damped)[::-1, ::-1]
         roots = upper.diagonal().copy()

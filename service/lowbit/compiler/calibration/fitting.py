@@ -6,18 +6,40 @@ from dataclasses import replace
 
 import numpy as np
 
-from lowbit.compiler.calibration.compensation import Factor, compensate, depth_costs
+from lowbit.compiler.calibration.compensation import Factor, compensate, depth_costs, factorise
 from lowbit.compiler.calibration.ranges import fit_ranges
 from lowbit.compiler.calibration.statistics import Statistics
 from lowbit.compiler.compression import Stored, column_blocks, compress
 from lowbit.compiler.layers import Layer
 from lowbit.compiler.options import Options
+from lowbit.errors import InvalidInputError
 from lowbit.formats.fp8 import FP8_FORMATS
 from lowbit.kernels.layout import pack, packed_bytes, unpack
 from lowbit.kernels.matrix import Encoding, Matrix, quantize
 
 _BLOCK_VALUES = 1 << 22
 _FP8_CHOICES = ("e4m3fnuz", "e5m2fnuz")
+_RESTRAINTS, _TRIED_COLUMNS = (0.01, 0.1, 1.0, 10.0), 512
+_MOST_DRIFT = 2.5
+"""How many times further from its values than plain rounding compensation may leave a tied table."""
+
+
+def factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]:
+    """Making up for a huge input moves the other weights far, and a tied table's lookups read those."""
+    tied = next((layer for layer in layers if layer.is_tied), None)
+    if tied is None:
+        return factorise(statistics)
+    values = tied.matrix(slice(None, None, -(-tied.columns // _TRIED_COLUMNS)))
+    try:
+        grid = quantize(values, Encoding(_FP8_CHOICES[0]))
+    except InvalidInputError:
+        return []
+    limit = _MOST_DRIFT**2 * _energy(grid.values() - values)
+    for restraint in _RESTRAINTS:
+        factors = factorise(statistics, restraint)
+        if not factors or _energy(compensate(values, grid, factors).values() - values) <= limit:
+            break
+    return factors
 
 
 def fit(layer: Layer, options: Options, precision: str, factors: Sequence[Factor]) -> Stored:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from lowbit.compiler.calibration.activation_scales import choose_activation_scales
-from lowbit.compiler.calibration.compensation import Factor, factorise
-from lowbit.compiler.calibration.fitting import fit, with_output_error
+from lowbit.compiler.calibration.compensation import Factor
+from lowbit.compiler.calibration.fitting import factors_for, fit, with_output_error
 from lowbit.compiler.calibration.statistics import gather
 from lowbit.compiler.compression import Stored, useful_precisions
 from lowbit.compiler.job import Job
@@ -27,7 +27,7 @@ def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
     total_bytes, done_bytes, unseen = sum(layer.array.nbytes for layer in layers), 0, []
     compensates = job.options.precision in ("int4", "fp8")
     for statistics, sharing in gather(job, layers, with_hessians=compensates):
-        factors = factorise(statistics, any(layer.is_tied for layer in sharing))
+        factors = factors_for(sharing, statistics)
         for layer in sharing:
             job.progress("Compressing weights", done_bytes / total_bytes)
             done_bytes += layer.array.nbytes
