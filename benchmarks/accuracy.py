@@ -32,10 +32,7 @@ def _engines(name: str, task: Task) -> list[Engine]:
             "fp8, calibrated, fp8 activations", task.calibration, precision="fp8", activations="fp8"
         )
         return [accuracy_peers.static_int8(task.calibration), *ours("fp8"), rounded]
-    if name == "gpt2":  # Nor Gemm, which leaves its calibration nothing to work on here.
-        return [ORT_INT8, accuracy_peers.INT4, ours("fp8")[0], ours("int4")[1]]
-    peers = [ORT_INT8, accuracy_peers.INT4, accuracy_peers.gptq_int4(task.calibration)]
-    return [*peers, ours("fp8")[0], *ours("int4")]
+    return [ORT_INT8, accuracy_peers.INT4, ours("fp8")[0], *ours("int4")]
 
 
 @dataclass(frozen=True)
@@ -79,12 +76,15 @@ class Bench:
             }
 
     def _fresh_error(self, engine: Engine, folder: Path) -> float:
-        error = energy = 0.0
+        saved, error, energy = folder / f"error-{_FRESH_SAMPLES}.txt", 0.0, 0.0
+        if saved.exists():
+            return float(saved.read_text())
         with engine.load([folder], 1) as ours, ORT_FP32.load([self.folder(ORT_FP32)], 1) as fp32:
             for feeds in datasets.evenly_spaced(self.task.scored, _FRESH_SAMPLES):
                 expected = fp32.run(feeds).astype(np.float64)
                 error += np.square(ours.run(feeds) - expected).sum()
                 energy += np.square(expected).sum()
+        saved.write_text(str(np.sqrt(error / energy)))
         return float(np.sqrt(error / energy))
 
 
@@ -123,14 +123,14 @@ def main() -> None:
         for kind in arguments.tables:
             if kind == "scores":
                 engines = [each for each in _engines(name, task) if arguments.engines in each.name]
-                rows, caption = bench.score_rows(engines), f"{task.data}. "
+                rows, caption = bench.score_rows(engines), f"{task.data}. {tables.describe_machine()}."
             else:
                 rows, caption = bench.budget_rows(arguments.budgets), ""
             done = []
             for row in rows:
                 print(f"{task.title}:", *row.values(), sep="  ", flush=True)
                 done.append(row)
-            body = f"{tables.table(done)}\n\n{caption}{tables.describe_machine()}."
+            body = f"{tables.table(done)}\n\n{caption}".strip()
             print(f"\n{body}\n", flush=True)
             if arguments.write:
                 tables.write_section(f"{kind}:{name}", body, PAGE)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's quantisers at their most accurate settings, with calibration data where they take it."""
+"""ONNX Runtime's quantisers for 4-bit blocks and for calibrated int8, set for accuracy over speed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
-from onnxruntime.quantization.matmul_nbits_quantizer import GPTQWeightOnlyQuantConfig, MatMulNBitsQuantizer
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from benchmarks.contenders import ORT_FP32, Engine
 from benchmarks.datasets import Feeds
@@ -36,26 +36,11 @@ def _save_static_int8(samples: Sequence[Feeds], source: Path, folder: Path) -> N
     )
 
 
-def _quantise_int4(model: onnx.ModelProto, *operators: str) -> onnx.ModelProto:
-    """Whatever weights of those operators are still floats."""
-    quantizer = MatMulNBitsQuantizer(model, block_size=_BLOCK_SIZE, op_types_to_quantize=operators)
-    quantizer.process()
-    return quantizer.model.model
-
-
-def _at_opset_21(source: Path) -> onnx.ModelProto:
-    return onnx.version_converter.convert_version(onnx.load(source), 21)
-
-
 def _save_int4(source: Path, folder: Path) -> None:
-    onnx.save(_quantise_int4(_at_opset_21(source), "MatMul", "Gather"), folder / "model.onnx")
-
-
-def _save_gptq(samples: Sequence[Feeds], source: Path, folder: Path) -> None:
-    config = GPTQWeightOnlyQuantConfig(_Reader(samples), block_size=_BLOCK_SIZE)
-    quantizer = MatMulNBitsQuantizer(_at_opset_21(source), block_size=_BLOCK_SIZE, algo_config=config)
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    quantizer = MatMulNBitsQuantizer(model, block_size=_BLOCK_SIZE, op_types_to_quantize=("MatMul", "Gather"))
     quantizer.process()
-    onnx.save(_quantise_int4(quantizer.model.model, "Gather"), folder / "model.onnx")
+    onnx.save(quantizer.model.model, folder / "model.onnx")
 
 
 INT4 = replace(ORT_FP32, name="ONNX Runtime int4", convert=_save_int4)
@@ -65,7 +50,3 @@ def static_int8(samples: Sequence[Feeds]) -> Engine:
     return replace(
         ORT_FP32, name="ONNX Runtime int8, calibrated", convert=partial(_save_static_int8, samples)
     )
-
-
-def gptq_int4(samples: Sequence[Feeds]) -> Engine:
-    return replace(ORT_FP32, name="ONNX Runtime int4, calibrated", convert=partial(_save_gptq, samples))
