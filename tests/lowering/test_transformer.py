@@ -88,3 +88,22 @@ def test_normalising_another_axis_is_left_alone(tmp_path):
     compiled = build(tmp_path, normalised(spelled_out(axis=1)))
     compiled.check(TOLERANCE, x=normal(2, 5, 40), r=normal(1, 5, 40))
     assert "ai.lowbit.LayerNorm" not in compiled.operators
+
+
+def reshaped(first, second):
+    return parse(
+        f"""g (float[n, t, 24] x) => (float[a, b, 3, 8] y) {{
+            i = Shape<start = {first}, end = {first + 1}>(x)  j = Shape<start = {second}, end = {second + 1}>(x)
+            target = Concat<axis = 0>(i, j, heads)  y = Reshape<allowzero = 1>(x, target)
+        }}""",
+        heads=np.array([3, 8]),
+    )
+
+
+def test_a_reshape_that_keeps_its_leading_axes_needs_no_arithmetic(tmp_path):
+    compiled = build(tmp_path, reshaped(0, 1)).check(0, x=normal(2, 5, 24)).check(0, x=normal(0, 5, 24))
+    assert compiled.operators == ["Reshape"]
+
+
+def test_a_reshape_that_swaps_sizes_keeps_its_arithmetic(tmp_path):
+    assert "Concat" in build(tmp_path, reshaped(1, 0)).check(0, x=normal(2, 5, 24)).operators

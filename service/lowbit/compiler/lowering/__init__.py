@@ -13,12 +13,20 @@ from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
 from lowbit.compiler.lowering.operators import lower_layer
+from lowbit.compiler.lowering.reshapes import fix_reshape_targets
 from lowbit.compiler.lowering.shared_rounding import share_rounding
 from lowbit.compiler.lowering.transposes import cancel_transposes
 from lowbit.compiler.options import Options
 from lowbit.compiler.passes import normal_form
 
-_FUSIONS = (fuse_attention, fuse_layer_norms, fuse_epilogues, cancel_transposes, share_rounding)
+_FUSIONS = (
+    fuse_attention,
+    fuse_layer_norms,
+    fuse_epilogues,
+    cancel_transposes,
+    fix_reshape_targets,
+    share_rounding,
+)
 
 
 def lower(

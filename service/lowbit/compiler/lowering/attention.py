@@ -48,6 +48,7 @@ def fuse_attention(builder: Builder) -> None:
             scale=match.scale,
             nan_to_zero=int(match.nan_to_zero),
         )
+        fused.dtype, fused.shape = ir.DataType.FLOAT, ir.Shape([None] * 4)
         result = product.outputs[0]
         idle_reshapes = [node for node in result.consumers() if _keeps_shape(node, result, match)]
         builder.replace(result, builder.transpose(fused, _SWAP_HEADS))
