@@ -5,7 +5,7 @@ Panels are independent, so the bytes of a large matrix are those of its blocks o
 
 import numpy as np
 
-from lowbit.formats.fp8 import FP8_FORMATS
+from lowbit.formats.fp8 import FP8_FORMATS, LOG2_SCALES
 from lowbit.kernels.matrix import Encoding, Matrix
 
 PANEL_COLUMNS = 16
@@ -13,6 +13,7 @@ _LINE_BYTES = 64
 _FLOAT_ONLY_OFFSET = 16
 _FIRST_EXACT_E4M3_CODE = 7 << 3  # The integer path rounds smaller magnitudes, by at most half a step.
 _FIRST_LARGE_E4M3_CODE = 10 << 3  # 64 steps
+_LIVE_LOG2_SCALE = 18
 
 
 def packed_bytes(encoding: Encoding, columns: int, depth: int) -> int:
@@ -32,11 +33,12 @@ def pack(matrix: Matrix) -> np.ndarray:
         return np.concatenate([_bytes(part, part.shape[:2]) for part in parts], axis=2).reshape(-1)
 
     header = np.zeros((count, _LINE_BYTES), np.uint8)
-    header[:, :PANEL_COLUMNS] = _panels(matrix.log2_scale)[..., 0].view(np.uint8)
+    log2_scales = _panels(matrix.log2_scale)[..., 0]
+    header[:, :PANEL_COLUMNS] = log2_scales.view(np.uint8)
     if matrix.encoding.format == "fp16":
         body = codes.transpose(0, 2, 1)
     else:
-        header[:, _FLOAT_ONLY_OFFSET] = _needs_floats(codes, matrix.encoding.format)
+        header[:, _FLOAT_ONLY_OFFSET] = _needs_floats(codes, log2_scales, matrix.encoding.format)
         body = codes.view(np.uint16).transpose(0, 2, 1)
     return np.concatenate([header, _bytes(body, (count,))], axis=1).reshape(-1)
 
@@ -75,11 +77,14 @@ def _bytes(array: np.ndarray, leading_shape: tuple[int, ...]) -> np.ndarray:
     return np.ascontiguousarray(array).reshape(*leading_shape, -1).view(np.uint8)
 
 
-def _needs_floats(panels: np.ndarray, format_name: str) -> np.ndarray:
+def _needs_floats(panels: np.ndarray, log2_scales: np.ndarray, format_name: str) -> np.ndarray:
     """Whether a panel holds a NaN, or a column in which 13-bit integers would round more than they keep."""
     nan_codes = np.flatnonzero(~np.isfinite(FP8_FORMATS[format_name].values)).astype(np.uint8)
     has_nan = np.logical_or.reduce([(panels == code).any(axis=(1, 2)) for code in nan_codes])
     magnitudes = panels & 0x7F
     rounded = np.count_nonzero((magnitudes > 0) & (magnitudes < _FIRST_EXACT_E4M3_CODE), axis=2)
     large = np.count_nonzero(magnitudes >= _FIRST_LARGE_E4M3_CODE, axis=2)
-    return np.asarray(has_nan | (rounded > large).any(axis=1))
+    # Trained networks have dead channels, too faint for any scale to reach. Beside live ones they do not count.
+    live = (large > 0) & (log2_scales <= _LIVE_LOG2_SCALE)
+    dead = (log2_scales == LOG2_SCALES[-1]) & live.any(axis=1, keepdims=True)
+    return np.asarray(has_nan | ((rounded > large) & ~dead).any(axis=1))

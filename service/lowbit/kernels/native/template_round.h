@@ -4,7 +4,7 @@
 #include <math.h>
 
 /* A row takes the float path when a value is this many times the mean of the ordinary ones, which its
- * block would round away. Ordinary values are all but the largest of each block. */
+ * block would round away. Ordinary values are all but the zeros and the largest of each block. */
 static const float OUTLIER_RATIO = 1024.0f;
 /* It does so too when its values are not finite, or so extreme that a step could overflow or vanish. */
 static const float LARGEST_SUM = 0x1p100f, SMALLEST_PEAK = 0x1p-80f;
@@ -67,7 +67,11 @@ INLINE bool round_blocks(lb_row_kind kind, size_t block, size_t padded_depth, co
     const float ordinary_sum = lane_total(row.magnitudes) - row.sum_of_peaks;
     if (!(ordinary_sum < LARGEST_SUM && row.largest < LARGEST_SUM)) return false;
     if (row.largest == 0.0f) return true;
-    return row.largest > SMALLEST_PEAK && row.largest * (float)depth <= OUTLIER_RATIO * ordinary_sum;
+    if (row.largest <= SMALLEST_PEAK) return false;
+    if (row.largest * (float)depth <= OUTLIER_RATIO * ordinary_sum) return true;
+    uint32_t nonzero = 0;
+    for (size_t k = 0; k < depth; k++) nonzero += x[k] != 0.0f;
+    return nonzero > 1 && row.largest * (float)(nonzero - 1) <= OUTLIER_RATIO * ordinary_sum;
 }
 
 static bool round_row(const lb_weights *w, lb_row_kind kind, const float *x, size_t depth, uint8_t *out) {
