@@ -88,6 +88,7 @@ def test_an_idempotency_key_makes_one_job(server):
         ids = set(threads.map(lambda _: server.submit("scale", {"x": X}, key).ok(202)["id"], range(8)))
     assert len(ids) == 1
     server.submit("scale", {"x": X + 1}, key).expect(409, "conflict", "Idempotency-Key")
+    server.submit("scale/versions/1", {"x": X}, key).expect(409, "conflict")
     assert server.submit("lookup", lookup_feeds(1), key).ok(202)["id"] not in ids
 
 

@@ -88,7 +88,8 @@ async def submit(
             {name: envelope.wants_binary(name) for name in check_request(envelope, model)},
             timeout_seconds(envelope, settings.job_timeout_seconds),
         )
-        job = await service.jobs.submit(model, terms, await decode_tensors(envelope, ticket.charge), key)
+        feeds = await decode_tensors(envelope, ticket.charge)
+        job = await service.jobs.submit(model, terms, feeds, key, "version" in request.path_params)
     return _accepted(job, request, response)
 
 

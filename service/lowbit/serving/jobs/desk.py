@@ -56,10 +56,14 @@ class Jobs:
     def close(self) -> None:
         self._gateway.close()
 
-    async def submit(self, model: ServedModel, terms: payloads.Terms, feeds: Tensors, key: str | None) -> Job:
+    async def submit(
+        self, model: ServedModel, terms: payloads.Terms, feeds: Tensors, key: str | None, by_version: bool
+    ) -> Job:
+        """Unless the request named its version, it counts as a repeat even after the default has changed."""
+
         def prepare() -> tuple[bytes, str]:
             payload = payloads.pack(terms, dict(sorted(feeds.items())))
-            return payload, hashlib.sha256(payload).hexdigest()
+            return payload, hashlib.sha256(payload).hexdigest() + (f"/{model.version}" if by_version else "")
 
         payload, fingerprint = await off_loop_if_large(sum(x.nbytes for x in feeds.values()), prepare)
         job_id, target = secrets.token_hex(_ID_BYTES), target_of(model)

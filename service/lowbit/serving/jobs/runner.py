@@ -86,8 +86,8 @@ class Runner:
         ticking = time.monotonic() >= self._tick_at
         if ticking:
             self._tick_at = time.monotonic() + _TICK_SECONDS / 2
+            await self._purge()  # first: it may be what frees a full disk
             await self._renew()
-            await self._purge()  # before settling: it may be what frees a full disk
         await self._settle()
         if not self._host.is_stopping():
             if ticking:
@@ -98,7 +98,7 @@ class Runner:
     async def _renew(self) -> None:
         if claims := list(self._held):
             for claim in await self._gateway.leases(lambda leases: leases.renew(claims)):
-                if task := self._tasks.get(claim):
+                if (task := self._tasks.get(claim)) and not task.cancelling():
                     task.cancel()
 
     async def _purge(self) -> None:
