@@ -16,7 +16,7 @@ typedef struct {
     size_t taps, row_bytes, block_rows, panel_blocks;
     const uint8_t *rounded;      /* the input's rows as `kind` */
     const uint8_t *zeros;        /* a row of padding, of any kind */
-    const uint8_t *needs_floats; /* for each input row */
+    const uint8_t *needs_floats; /* for each input row; NULL when none does */
     ptrdiff_t *sources; /* [tap][output row]: the input row, or -1 for padding; NULL without a window */
 } plan;
 
@@ -173,7 +173,7 @@ static void multiply_block(void *argument, size_t task) {
     fast.count = careful.count = 0;
     for (size_t row = first_row; row < lb_min(first_row + s->block_rows, s->product->output_rows); row++) {
         row_list *list = &fast;
-        for (size_t tap = 0; tap < s->taps && s->kind != LB_FLOAT_ROWS; tap++) {
+        for (size_t tap = 0; tap < s->taps && s->needs_floats; tap++) {
             ptrdiff_t source = source_row(s, tap, row);
             if (source >= 0 && s->needs_floats[source]) list = &careful;
         }
@@ -204,7 +204,8 @@ bool lb_multiply(const lb_product *p, lb_threads threads) {
     s.zeros = memset(scratch + source_bytes, 0, zero_bytes);
     if (!p->rounded) lb_round_input(p, scratch + source_bytes + zero_bytes, threads);
     s.rounded = p->rounded ? p->rounded : scratch + source_bytes + zero_bytes;
-    if (s.kind != LB_FLOAT_ROWS) s.needs_floats = s.rounded + p->input_rows * s.row_bytes;
+    if (s.kind != LB_FLOAT_ROWS && memchr(s.rounded + p->input_rows * s.row_bytes, true, p->input_rows))
+        s.needs_floats = s.rounded + p->input_rows * s.row_bytes;
     if (window) {
         s.sources = (ptrdiff_t *)scratch;
         map_window(window, p->output_rows / (window->output[0] * window->output[1]), s.sources);

@@ -30,13 +30,20 @@ static void int16_from_fp8(const lb_chunk *chunk, uint8_t *out) {
         store_line(out + 2 * i, int16_from_e4m3(bytes + i));
 }
 
+/* Each block becomes a byte for each code, then its scales and centres as floats. */
 static void codes_from_int4(const lb_chunk *chunk, size_t group_size, uint8_t *out) {
+    const size_t block = lb_min(group_size, LB_INT8_BLOCK);
     const uint8_t *bytes = chunk->weights, *end = bytes + chunk->weight_bytes;
     for (; bytes < end; bytes += LB_LINE_BYTES)
-        for (size_t k = 0; k < group_size; k += 8, bytes += LB_LINE_BYTES, out += 2 * LB_LINE_BYTES) {
-            line packed = load_line(bytes);
-            store_line(out, low_nibbles(packed));
-            store_line(out + LB_LINE_BYTES, high_nibbles(packed));
+        for (const uint8_t *ranges = bytes + group_size * LB_PANEL / 2; bytes < ranges;
+             out += 2 * LB_LINE_BYTES) {
+            for (size_t k = 0; k < block; k += 8, bytes += LB_LINE_BYTES, out += 2 * LB_LINE_BYTES) {
+                line packed = load_line(bytes);
+                store_line(out, low_nibbles(packed));
+                store_line(out + LB_LINE_BYTES, high_nibbles(packed));
+            }
+            store((float *)out, group_scale(ranges));
+            store((float *)out + LB_PANEL, group_centre(ranges));
         }
 }
 

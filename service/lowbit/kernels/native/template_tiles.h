@@ -28,7 +28,11 @@ typedef struct {
     size_t ahead_step_bytes; /* from the last panel back to the first, and a little further on */
 } tile;
 
+/* Wide tiles have much to prefetch, so only the first few of a chunk do it. */
+enum { PREFETCHING_TILES = TILE_PANELS > 1 ? 8 : LB_LINE_BYTES };
+
 INLINE void prefetch(shape s, const tile *t, uintptr_t *ahead) {
+    if (TILE_PANELS > 1 && !*ahead) return;
     EACH_PANEL {
         /* Several panels would push the current chunk out of the L1 cache, so they stop at L2. */
         __builtin_prefetch((const void *)*ahead, 0, TILE_PANELS > 1 ? 2 : 3);
@@ -101,6 +105,11 @@ INLINE void int16_tile(shape s, tile *t) {
     }
 }
 
+INLINE floats group_scale(const uint8_t *ranges) { return load_halves((const uint16_t *)ranges); }
+INLINE floats group_centre(const uint8_t *ranges) {
+    return fmadd(group_scale(ranges), splat(8.0f), load_halves((const uint16_t *)ranges + LB_PANEL));
+}
+
 /* Four depths: the low or the high nibbles of a stored line. */
 INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool high, const uint8_t *const *x,
                       size_t at, dot4 sums[][TILE_PANELS]) {
@@ -137,9 +146,10 @@ INLINE void int8_tile(shape s, tile *t) {
         __asm__ volatile("" ::: "memory"); /* or GCC keeps a second copy of the float sums on the stack */
         float *const out = t->sums;
         EACH_PANEL {
-            const uint16_t *range = (const uint16_t *)(ranges + p * t->panel_bytes);
-            const floats scale = load_halves(range);
-            const floats centre = fmadd(scale, splat(8.0f), load_halves(range + LB_PANEL));
+            const float *decoded = (const float *)(weights + p * t->weight_stride_bytes);
+            const uint8_t *range = ranges + p * t->panel_bytes;
+            const floats scale = s.stored ? group_scale(range) : load(decoded);
+            const floats centre = s.stored ? group_centre(range) : load(decoded + LB_PANEL);
             EACH_ROW {
                 const lb_block_tail *tail = (const lb_block_tail *)(x[r] + tail_at);
                 floats sum = fmadd(centre, splat(tail->sum), load(SUMS(out)));
@@ -147,6 +157,7 @@ INLINE void int8_tile(shape s, tile *t) {
             }
         }
         k += block;
+        if (!s.stored) weights += 2 * LB_LINE_BYTES;
         if (!(k & (group_size - 1))) {
             prefetch(s, t, &ahead);
             ranges += lb_group_bytes(group_size);
@@ -195,9 +206,11 @@ INLINE void run_tiles(tile_table table, const lb_chunk *chunk, tile *t) {
     t->row_offset_bytes = chunk->row_offset_bytes;
     t->sums = chunk->sums;
     t->ahead = (uintptr_t)chunk->next_weights;
-    t->ahead_step_bytes = lb_ceil_div(LB_LINE_BYTES, tiles) - (panels - 1) * chunk->panel_bytes;
+    t->ahead_step_bytes =
+        lb_ceil_div(LB_LINE_BYTES, lb_min(tiles, PREFETCHING_TILES)) - (panels - 1) * chunk->panel_bytes;
     for (size_t index = 0; index < tiles; index++) {
         const size_t rows = least + (index < larger);
+        if (index == PREFETCHING_TILES) t->ahead = 0;
         table[panels][rows](t);
         t->rows += rows;
         t->sums += rows * panels * LB_PANEL;
