@@ -25,7 +25,7 @@ from lowbit.formats.fp8 import FP8_FORMATS
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKED_LAYERS = 10
-_REST = "graph and small tensors"
+_REST = "graph, small tensors and padding"
 _COLOURS = {"int4": "int4", "fp16": "fp16", _REST: "rest", **dict.fromkeys(FP8_FORMATS, "fp8")}
 
 
