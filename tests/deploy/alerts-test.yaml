@@ -111,3 +111,25 @@ tests:
           - exp_labels: {severity: warning, job: lowbit, model: m}
             exp_annotations:
               summary: Workers of m keep dying; check the memory limit and the server's log.
+
+  - name: jobs wait and none finishes, or another replica works through them
+    interval: 1m
+    input_series:
+      - {series: 'lowbit_jobs_unfinished{job="lowbit", instance="a", model="m", state="queued"}', values: 7x90}
+      - {series: 'lowbit_jobs_finished_total{job="lowbit", instance="a", model="m"}', values: 0+1x10 10x80}
+      - {series: 'lowbit_jobs_unfinished{job="lowbit", instance="a", model="never", state="queued"}', values: 0x10 1x80}
+      - {series: 'lowbit_jobs_unfinished{job="lowbit", instance="a", model="busy", state="queued"}', values: 900x90}
+      - {series: 'lowbit_jobs_finished_total{job="lowbit", instance="b", model="busy"}', values: 0+1x90}
+      - {series: 'lowbit_jobs_unfinished{job="lowbit", instance="a", model="long", state="queued"}', values: 0x90}
+      - {series: 'lowbit_jobs_unfinished{job="lowbit", instance="a", model="long", state="running"}', values: 1x90}
+    alert_rule_test:
+      - {alertname: LowbitJobsStalled, eval_time: 65m, exp_alerts: []}
+      - alertname: LowbitJobsStalled
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: lowbit, model: m}
+            exp_annotations:
+              summary: Jobs for m wait and none has finished for an hour; check the model and the job database.
+          - exp_labels: {severity: warning, job: lowbit, model: never}
+            exp_annotations:
+              summary: Jobs for never wait and none has finished for an hour; check the model and the job database.

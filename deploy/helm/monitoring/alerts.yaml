@@ -58,3 +58,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Workers of {{ $labels.model }} keep dying; check the memory limit and the server's log.
+
+      # A long queue is what jobs are for; one that does not move is not.
+      - alert: LowbitJobsStalled
+        expr: |
+          max by (namespace, job, model) (lowbit_jobs_unfinished{state="queued"}) > 0
+          unless sum by (namespace, job, model) (increase(lowbit_jobs_finished_total[5m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: Jobs for {{ $labels.model }} wait and none has finished for an hour; check the model and the job database.

@@ -44,7 +44,7 @@ Each replica would have a models volume of its own; give models.volume a source 
 
 {{/* Set in another way, these would slip past the checks above. */}}
 {{- $owners := dict
-  "host" "service" "port" "service.port" "paths" "models.volume" "watch" "models.watch" "no-watch" "models.watch"
+  "host" "service" "port" "service.port" "paths" "models.volume" "watch" "models.watch"
   "data-dir" "data" "jobs-db" "jobs" "api-key" "keys" "admin-key" "keys"
   "shutdown-delay-seconds" "shutdown" "drain-seconds" "shutdown" -}}
 {{- range $option, $owner := $owners -}}
