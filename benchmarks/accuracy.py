@@ -1,6 +1,7 @@
 """Score lowbit beside ONNX Runtime's quantisers, and check error budgets, on samples new to all of them."""
 
 import argparse
+import shutil
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,10 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accuracy_peers, datasets, tables
-from benchmarks.accuracy_compiling import read_record, recorded_engine
+from benchmarks.accuracy_compiling import BUNDLE, compile_budgets, read_record, recorded_engine
 from benchmarks.accuracy_tasks import TASKS, Task
-from benchmarks.contenders import ORT_FP32, ORT_INT8, Engine
+from benchmarks.contenders import LOWBIT, ORT_FP32, ORT_INT8, Engine
 from benchmarks.datasets import Outputs
+from lowbit.bundle.reader import open_bundle
+from lowbit.bundle.report import read_report
 
 PAGE = tables.PAGE.with_name("accuracy.md")
 BUDGETS = (0.1, 0.03, 0.01)
@@ -61,25 +64,35 @@ class Bench:
             yield {"Engine": engine.name, "MB": _megabytes(folder), **scores, **_cost(folder)}
 
     def budget_rows(self, budgets: list[float]) -> Iterator[Row]:
-        for budget in budgets:
-            engine = recorded_engine(f"within {budget:g}", self.task.calibration, max_error=budget)
-            folder = self.folder(engine)
-            record = read_record(folder) or {}
-            counts = Counter("fp8" if each.startswith("e") else each for each in record["formats"])
+        source = self.task.source
+        folders = {budget: self.work / source.stem / f"lowbit-within-{budget:g}" for budget in budgets}
+        missing = {
+            budget: folder
+            for budget, folder in folders.items()
+            if not (self.reuse_bundles and (folder / BUNDLE).exists())
+        }
+        if missing:
+            for folder in missing.values():
+                shutil.rmtree(folder, ignore_errors=True)
+            compile_budgets(source, self.task.calibration, missing)
+        for budget, folder in folders.items():
+            report = read_report(open_bundle(folder / BUNDLE))
+            formats = [layer.format for layer in report.layers if layer.operators]
+            counts = Counter("fp8" if each.startswith("e") else each for each in formats)
             yield {
                 "`--max-error`": f"{budget:g}",
-                "Held back": f"{record['held_back_error']:.4f}",
-                "Fresh": f"{self._fresh_error(engine, folder):.4f}",
+                "Held back": f"{report.outputs[0].relative_error:.4f}",
+                "Fresh": f"{self._fresh_error(folder):.4f}",
                 "MB": _megabytes(folder),
                 "int4/fp8/fp16/fp32": "/".join(str(counts[each]) for each in ("int4", "fp8", "fp16", "fp32")),
                 **_cost(folder),
             }
 
-    def _fresh_error(self, engine: Engine, folder: Path) -> float:
+    def _fresh_error(self, folder: Path) -> float:
         saved, error, energy = folder / f"error-{_FRESH_SAMPLES}.txt", 0.0, 0.0
         if saved.exists():
             return float(saved.read_text())
-        with engine.load([folder], 1) as ours, ORT_FP32.load([self.folder(ORT_FP32)], 1) as fp32:
+        with LOWBIT["int4"].load([folder], 1) as ours, ORT_FP32.load([self.folder(ORT_FP32)], 1) as fp32:
             for feeds in datasets.evenly_spaced(self.task.scored, _FRESH_SAMPLES):
                 expected = fp32.run(feeds).astype(np.float64)
                 error += np.square(ours.run(feeds) - expected).sum()

@@ -57,6 +57,8 @@ class Job:
     plan: dict[str, Stored] = field(default_factory=dict)
     choices: dict[str, list[Stored]] = field(default_factory=dict)
     """For a budget, the ways to store each layer that it may widen, narrowest first."""
+    predicted: list[list[float]] = field(default_factory=list)
+    """The squared error that each of those choices adds. Neither depends on the size of the budget."""
     variable_specs: dict[str, VariableSpec] = field(default_factory=dict)
     activation_scales: dict[str, Fp8Scale] = field(default_factory=dict)
     measured: tuple[OutputReport, ...] = ()

@@ -35,6 +35,7 @@ def meet_budget(job: Job) -> None:
             f"The budget was checked on only {job.checking_samples} held-back samples, so it may not hold on"
             f" others; calibrate on {4 * _FEW_SAMPLES} or more."
         )
+    job.plan.update({name: choices[0] for name, choices in job.choices.items()})
     if judge(job, job.plan).meets(budget):
         return
     widest = _plan(job, [len(choices) - 1 for choices in job.choices.values()])
@@ -44,7 +45,8 @@ def meet_budget(job: Job) -> None:
         [each.data.size if each.encoding else source_bytes[name] for each in choices]
         for name, choices in job.choices.items()
     ]
-    job.plan = _search(job, frontier(sizes, predict_squared_errors(job)), budget) or widest
+    job.predicted = job.predicted or predict_squared_errors(job)
+    job.plan = _search(job, frontier(sizes, job.predicted), budget) or widest
 
 
 def _search(job: Job, plans: Frontier, budget: float) -> dict[str, Stored] | None:
