@@ -70,6 +70,8 @@ def decode_reply(body: bytes, headers: Mapping[str, str]) -> Tensors:
                 flat = np.array(output["data"], dtype)  # NumPy reads "NaN" and "Infinity" as floats
             else:
                 size_bytes = output["parameters"]["binary_data_size"]
+                if size_bytes > len(rest):
+                    raise ValueError(f"{output['name']} is cut short")
                 flat, rest = _from_bytes(rest[:size_bytes], dtype), rest[size_bytes:]
             arrays[output["name"]] = flat.reshape(output["shape"])
         return Tensors(arrays, reply.get("parameters") or {}, reply.get("model_version"))

@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 _UNFINISHED = ("queued", "running")
 _POLL_SECONDS = 25.0  # under the idle timeout of common proxies
 _EARLY_REPLY_PAUSE_SECONDS = 0.05
+_FETCH_SECONDS = 10.0  # for a result that is ready, however little of the timeout is left
 
 
 class Handle(Generic[Result]):
@@ -52,7 +53,10 @@ class Handle(Generic[Result]):
             )
         if status["state"] == "failed" and (failure := status["error"]):
             raise make_error(failure["error"], failure["status"], failure["code"])
-        response = yield from self._session.send(Call("GET", f"{job_path(self.id)}/result"))
+        deadline = max(deadline, time.monotonic() + _FETCH_SECONDS)
+        response = yield from self._session.send(
+            Call("GET", f"{job_path(self.id)}/result", deadline=deadline)
+        )
         result: Result = (
             read_json(response)
             if status["kind"] == "compile"
@@ -66,7 +70,7 @@ class Handle(Generic[Result]):
         return self._refresh(Call("DELETE", job_path(self.id)))
 
     def _refresh(self, call: Call) -> Steps[JobStatus]:
-        status: JobStatus = yield from self._session.json(call)
+        status: JobStatus = yield from self._session.json(call, having="state")
         self._status = status
         return status
 

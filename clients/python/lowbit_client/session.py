@@ -3,6 +3,7 @@
 Every request that the SDK makes is safe to send twice, since those that create jobs carry a key.
 """
 
+import contextlib
 import email.utils
 import functools
 import math
@@ -58,7 +59,7 @@ class Session:
     def __init__(
         self, urls: str | Sequence[str], api_key: str | None, timeout: float, retry_seconds: float
     ) -> None:
-        self._urls = [_base_url(url) for url in ([urls] if isinstance(urls, str) else urls)]
+        self._urls = [_base_url(url) for url in (urls if isinstance(urls, list | tuple) else [urls])]
         if not self._urls:
             raise InvalidInputError("The list of URLs is empty; pass one such as http://localhost:8000.")
         if api_key and not re.fullmatch(r"[!-~]+", api_key.strip()):
@@ -70,8 +71,8 @@ class Session:
         self._current = 0
         self._ever_connected = False
 
-    def json(self, call: Call) -> Steps[Any]:
-        return read_json((yield from self.send(call)))
+    def json(self, call: Call, having: str | None = None) -> Steps[Any]:
+        return read_json((yield from self.send(call)), having)
 
     def send(self, call: Call) -> Steps[httpx2.Response]:
         """Stays with one replica until it fails, and pauses only when all have been tried."""
@@ -148,11 +149,13 @@ class Session:
         return error
 
 
-def read_json(response: httpx2.Response) -> Any:
-    try:
-        return response.json()
-    except ValueError:
-        raise ServerError(describe_stranger(response)) from None
+def read_json(response: httpx2.Response, having: str | None = None) -> Any:
+    """``having`` is a field without which the reply cannot be lowbit's."""
+    with contextlib.suppress(ValueError):
+        reply = response.json()
+        if having is None or (isinstance(reply, dict) and having in reply):
+            return reply
+    raise ServerError(describe_stranger(response))
 
 
 def deadline_in(timeout: float | None) -> float:
@@ -169,7 +172,8 @@ def segment(text: str | int, allow_slash: bool = False) -> str:
     return escaped if escaped.strip(".") else escaped.replace(".", "%2E")
 
 
-def _base_url(url: str) -> str:
+def _base_url(given: object) -> str:
+    url = str(given or "").strip()
     problem = InvalidInputError("The URL is wrong; write it as http://HOST:PORT or https://HOST/PREFIX.")
     try:
         parsed = httpx2.URL(url if "://" in url else f"http://{url}")
@@ -184,5 +188,8 @@ def _retry_after_seconds(response: httpx2.Response) -> float:
     text = response.headers.get("retry-after", "0")
     if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", text):
         return float(text)
-    date = email.utils.parsedate_tz(text)
-    return 0.0 if date is None else max(email.utils.mktime_tz(date) - time.time(), 0.0)
+    try:
+        date = email.utils.parsedate_tz(text)
+        return 0.0 if date is None else max(email.utils.mktime_tz(date) - time.time(), 0.0)
+    except (ValueError, OverflowError):
+        return 0.0

@@ -82,7 +82,9 @@ class Calling(Routes):
         after = None
         while limit is None or len(found) < limit:
             count = _PAGE_JOBS if limit is None else min(_PAGE_JOBS, limit - len(found))
-            page = yield from self._get("/v2/jobs", model=model, state=state, limit=count, after=after)
+            page = yield from self._get(
+                "/v2/jobs", "jobs", model=model, state=state, limit=count, after=after
+            )
             found += page["jobs"]
             if (after := page["next"]) is None:
                 break
@@ -104,7 +106,7 @@ class Calling(Routes):
                 if error.code != InvalidInputError.code:
                     raise
                 refusal = error
-        metadata = yield from self._session.json(Call("GET", path, deadline=deadline))
+        metadata = yield from self._session.json(Call("GET", path, deadline=deadline), having="inputs")
         inputs = self._inputs_by_path[path] = metadata["inputs"]
         if refusal is not None and inputs == remembered:
             raise refusal

@@ -42,8 +42,8 @@ class Describing(Routes):
     @Operation
     def stats(self, model: str | None = None, *, version: Version = None) -> Steps[list[dict[str, Any]]]:
         """Counts and latencies, an entry for each loaded version of the model, or of all models."""
-        reply = yield from self._get(f"{'/v2/models' if model is None else model_path(model, version)}/stats")
-        return list(reply["model_stats"])
+        path = "/v2/models" if model is None else model_path(model, version)
+        return list((yield from self._get(f"{path}/stats", "model_stats"))["model_stats"])
 
     @Operation
     def metrics(self) -> Steps[str]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -72,8 +73,11 @@ class Repository(Routes):
             }
             if calibration is not None:
                 data = _pack(calibration) if isinstance(calibration, Mapping) else calibration
-                name = "calibration.npz" if isinstance(data, bytes) else Path(data).name
-                files["calibration"] = (name, stack.enter_context(open_source("calibration", data)))
+                if not isinstance(data, str | os.PathLike | bytes):
+                    raise InvalidInputError(
+                        f"calibration is a {type(data).__name__}; pass a file's path, or a dict of arrays."
+                    )
+                files["calibration"] = ("calibration", stack.enter_context(open_source("calibration", data)))
             headers = idempotency_header(idempotency_key)
             call = Call("POST", f"{_path(model)}/compile", headers=headers, files=files)
             return (yield from self._start_job(call))

@@ -111,7 +111,8 @@ class Weights(Routes):
         return self._session.json(Call("DELETE", _path(model, version, name)))
 
     def _list_variables(self, model: str, version: Version) -> Steps[list[Variable]]:
-        return list((yield from self._get(f"{model_path(model, version)}/variables"))["variables"])
+        reply = yield from self._get(f"{model_path(model, version)}/variables", "variables")
+        return list(reply["variables"])
 
     def _compute(
         self, route: str, tensors: Mapping[str, Array], options: Mapping[str, Any]
