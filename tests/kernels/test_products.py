@@ -8,6 +8,7 @@ import pytest
 
 from lowbit.errors import InferenceError, ModelError
 from lowbit.kernels.layout import pack, packed_bytes, unpack
+from lowbit.kernels.library import helper_threads
 from lowbit.kernels.matrix import Encoding, Matrix, quantize
 
 FP8 = ["e4m3fnuz", "e4m3fn", "e5m2fnuz", "e5m2"]
@@ -143,6 +144,9 @@ def test_a_row_has_the_same_bits_whatever_its_neighbours_and_the_threads(run_op,
 
     whole = run(x)
     np.testing.assert_array_equal(run(x, threads=3), whole)
+    for _ in range(20):
+        with helper_threads(3):
+            np.testing.assert_array_equal(run(x), whole)
     for part in (slice(0, 1), slice(3, 4), slice(2, 6), slice(150, 157), slice(90, 110)):
         np.testing.assert_array_equal(run(x[part]), whole[part])
 

@@ -9,7 +9,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The arithmetic, which knows nothing of ONNX Runtime.
-add_library(lowbit_arithmetic OBJECT native/dispatch.c native/isa_portable.c native/product.c native/weights.c)
+add_library(lowbit_arithmetic OBJECT
+  native/dispatch.c native/helpers.c native/isa_portable.c native/product.c native/weights.c)
 target_include_directories(lowbit_arithmetic PUBLIC native)
 target_link_libraries(lowbit_arithmetic PUBLIC Threads::Threads m)
 # No contraction: a row's bits must not depend on how the compiler treated one copy of a tile.

@@ -1,9 +1,11 @@
 """Finds the native library, and asks it which instruction set it uses."""
 
+import contextlib
 import ctypes
 import functools
 import itertools
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import lowbit.kernels
@@ -27,7 +29,7 @@ def _library() -> ctypes.CDLL:
     library = ctypes.CDLL(str(library_path()))
     library.lowbit_active_isa.restype = ctypes.c_char_p
     library.lowbit_supported_isa.restype = ctypes.c_char_p
-    library.lowbit_supported_isa.argtypes = [ctypes.c_size_t]
+    library.lowbit_supported_isa.argtypes = library.lowbit_use_helpers.argtypes = [ctypes.c_size_t]
     return library
 
 
@@ -46,3 +48,13 @@ def active_isa() -> str:
             " name one of those or unset it."
         )
     return name.decode()
+
+
+@contextlib.contextmanager
+def helper_threads(count: int) -> Iterator[None]:
+    """Up to ``count`` more threads work in our operators meanwhile. Only this thread may run a model."""
+    _library().lowbit_use_helpers(count)
+    try:
+        yield
+    finally:
+        _library().lowbit_use_helpers(0)

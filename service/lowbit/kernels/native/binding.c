@@ -132,4 +132,6 @@ static void run_on_pool(void *context, lb_task task, size_t count, void *argumen
     for (size_t index = 0; index < count; index++) task(argument, index);
 }
 
-lb_threads lb_context_threads(ort_context *context) { return (lb_threads){run_on_pool, context}; }
+lb_threads lb_context_threads(ort_context *context) {
+    return lb_helpers_or((lb_threads){run_on_pool, context});
+}

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 
 enum {
-    BLOCK_ROWS = 144,           /* a task is up to this many rows... */
-    BLOCK_PANELS = 8,           /* ...by this many panels */
+    BLOCK_ROWS = 144, /* a task is up to this many rows... */
+    BLOCK_PANELS = 8, /* ...by this many panels */
+    FEW_ROWS = 32,
     CACHED_ROW_BYTES = 1 << 18, /* rows that total more would not stay in the L2 cache between panels */
     ROUNDING_VALUES = 1 << 14,  /* activations rounded by one task */
 };
@@ -13,7 +14,7 @@ typedef struct {
     const lb_product *product;
     const lb_isa *isa;
     lb_row_kind kind;
-    size_t taps, row_bytes, block_rows, panel_blocks;
+    size_t taps, row_bytes, block_rows, block_panels, panel_blocks;
     const uint8_t *rounded;      /* the input's rows as `kind` */
     const uint8_t *zeros;        /* a row of padding, of any kind */
     const uint8_t *needs_floats; /* for each input row; NULL when none does */
@@ -168,7 +169,7 @@ static void multiply_rows(const plan *s, lb_row_kind kind, const row_list *rows,
 static void multiply_block(void *argument, size_t task) {
     const plan *s = argument;
     const size_t first_row = task / s->panel_blocks * s->block_rows;
-    const size_t first_panel = task % s->panel_blocks * BLOCK_PANELS;
+    const size_t first_panel = task % s->panel_blocks * s->block_panels;
     row_list fast, careful;
     fast.count = careful.count = 0;
     for (size_t row = first_row; row < lb_min(first_row + s->block_rows, s->product->output_rows); row++) {
@@ -179,7 +180,7 @@ static void multiply_block(void *argument, size_t task) {
         }
         list->indices[list->count++] = row;
     }
-    const size_t end_panel = lb_min(first_panel + BLOCK_PANELS, lb_panel_count(&s->product->weights));
+    const size_t end_panel = lb_min(first_panel + s->block_panels, lb_panel_count(&s->product->weights));
     multiply_rows(s, s->kind, &fast, first_panel, end_panel);
     multiply_rows(s, LB_FLOAT_ROWS, &careful, first_panel, end_panel);
 }
@@ -194,8 +195,10 @@ bool lb_multiply(const lb_product *p, lb_threads threads) {
         .kind = fastest_kind(p),
         .taps = window ? window->kernel[0] * window->kernel[1] : 1,
         .block_rows = lb_ceil_div(p->output_rows, row_blocks),
-        .panel_blocks = lb_ceil_div(lb_panel_count(&p->weights), BLOCK_PANELS),
+        /* Few rows make few tasks, which threads share out more evenly when they are narrow. */
+        .block_panels = p->output_rows <= FEW_ROWS ? LB_CHUNK_PANELS : BLOCK_PANELS,
     };
+    s.panel_blocks = lb_ceil_div(lb_panel_count(&p->weights), s.block_panels);
     s.row_bytes = lb_row_bytes(&p->weights, s.kind, p->input_width);
     const size_t source_bytes = window ? s.taps * p->output_rows * sizeof(ptrdiff_t) : 0;
     const size_t zero_bytes = window ? p->input_width * sizeof(float) + s.row_bytes : 0;
