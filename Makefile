@@ -103,6 +103,7 @@ bench: .venv/installed-dev build/models/exported build/environments/openvino/ins
 
 bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)
 	$(BIN)/python -m benchmarks.serving --write --environments build/environments $(MEASURE)
+	$(BIN)/python -m benchmarks.scaling --write --models build/models
 
 clean:
 	rm -rf .venv build dist

@@ -17,15 +17,15 @@ _START_SECONDS = 120
 
 @contextmanager
 def serving(bundle: Path, *options: str) -> Iterator[tuple[str, int]]:
-    """Serve a bundle on loopback. Yields its model's URL, once ready, and the server's process id."""
+    """Serve a bundle on loopback. Yields its model's URL, once all is ready, and the server's process id."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}/v2/models/{bundle.stem}"
     with tempfile.TemporaryDirectory() as data:
-        command = [*LOWBIT, "serve", bundle, "--port", str(port), "--data-dir", data, *options]
+        command = [*LOWBIT, "serve", bundle, *options, "--port", str(port), "--data-dir", data]
         with subprocess.Popen(command, stdout=sys.stderr) as process:
             try:
-                _wait_until_ready(url, process)
+                _wait_until_ready(f"http://127.0.0.1:{port}/v2/health", process)
                 yield url, process.pid
             finally:
                 process.terminate()
