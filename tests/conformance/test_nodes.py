@@ -69,6 +69,7 @@ def with_weights(case):
     model.CopyFrom(case.model)
     for name in list(feeds)[1:]:
         model.graph.initializer.append(numpy_helper.from_array(feeds.pop(name), name))
+    del model.graph.input[1:]
     return model, [(feeds, expected)]
 
 
