@@ -21,7 +21,7 @@ def linear(path, precision):
     lowbit.compile(model, path, precision=precision, exact=True, variable="layer/W 1")
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sdk")
     bundles.scale(folder / "models/scale.lowbit")

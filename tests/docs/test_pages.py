@@ -1,0 +1,69 @@
+"""The manual's code runs and its links resolve."""
+
+import re
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from docs.pages import PAGES, ROOT, anchors, links, name_of, steps
+from docs.reader import follow
+
+
+def quick_steps(page):
+    return [step for step in steps(page) if not step.needs_hub]
+
+
+@pytest.mark.parametrize("page", filter(quick_steps, PAGES), ids=name_of)
+def test_the_code_runs(server, page):
+    follow(page, quick_steps(page), server.address)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if list(steps(page)) != quick_steps(page)], ids=name_of
+)
+def test_the_code_that_needs_the_hub_runs(server, page):
+    follow(page, steps(page), server.address)
+
+
+def broken_links(page):
+    for link in links(page):
+        parts = urlsplit(link)
+        target = page.parent / unquote(parts.path) if parts.path else page
+        if parts.scheme:
+            continue
+        if not target.exists() or (
+            parts.fragment and target.suffix == ".md" and unquote(parts.fragment) not in anchors(target)
+        ):
+            yield link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_and_anchors_resolve(page):
+    assert list(broken_links(page)) == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_make_targets_exist(page):
+    rules = re.findall(r"^([\w -]+):(?!=)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    named = re.findall(r"(?:`|^)make ([a-z-]+) *(?:`|$|#|[A-Z]+=)", page.read_text("utf-8"), re.MULTILINE)
+    assert set(named) <= set(" ".join(rules).split())
+
+
+def test_the_checks_find_faults(server, tmp_path):
+    page = tmp_path / "page.md"
+
+    def run(text):
+        page.write_text(text)
+        follow(page, steps(page), server.address)
+
+    run("<!-- not run: a reason -->\n```python\n1 / 0\n```")
+    with pytest.raises(ZeroDivisionError):
+        run("<!-- not run: a reason -->\n```sh\nls\n```\n```python\n1 / 0\n```")
+    with pytest.raises(AssertionError, match="invalid_input"):
+        run("```sh\nls  # it's skipped\ncurl localhost:8000/v2/models/m/infer \\\n -d '{\n}'\n```")
+    with pytest.raises(AssertionError, match=r"absent\.lowbit"):
+        run("- A list:\n\n  ```sh\n  lowbit inspect absent.lowbit\n  ```")
+    page.write_text("# A `b`, c\n[1](#a-b-c) [2](page.md#d) ![3](absent.svg)")
+    assert list(broken_links(page)) == ["page.md#d", "absent.svg"]
