@@ -4,7 +4,7 @@ import argparse
 import shutil
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +63,9 @@ class Bench:
             scores = self.task.scores(self.digests(engine, folder), references)
             yield {"Engine": engine.name, "MB": _megabytes(folder), **scores, **_cost(folder)}
 
-    def budget_rows(self, budgets: list[float]) -> Iterator[Row]:
+    def budget_rows(self, budgets: list[float], suffix: str = "") -> Iterator[Row]:
         source = self.task.source
-        folders = {budget: self.work / source.stem / f"lowbit-within-{budget:g}" for budget in budgets}
+        folders = {each: self.work / source.stem / f"lowbit-within-{each:g}{suffix}" for each in budgets}
         missing = {
             budget: folder
             for budget, folder in folders.items()
@@ -128,17 +128,26 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
+def _tables(
+    name: str, bench: Bench, arguments: argparse.Namespace
+) -> Iterator[tuple[str, Iterator[Row], str]]:
+    task = bench.task
+    if "scores" in arguments.tables:
+        engines = [each for each in _engines(name, task) if arguments.engines in each.name]
+        yield "scores", bench.score_rows(engines), f"{task.data}. {tables.describe_machine()}."
+    if "budgets" in arguments.tables:
+        yield "budgets", bench.budget_rows(arguments.budgets), ""
+        if name == "distilbert":  # It was trained on its calibration sentences, and errs less on those.
+            halves = replace(task, calibration=task.scored[::2], scored=task.scored[1::2])
+            yield "dev-budgets", replace(bench, task=halves).budget_rows(arguments.budgets, "-dev"), ""
+
+
 def main() -> None:
     arguments = parse_arguments()
     for name in arguments.only:
         task = TASKS[name](arguments.models, arguments.data)
         bench = Bench(task, arguments.work, arguments.reuse_bundles)
-        for kind in arguments.tables:
-            if kind == "scores":
-                engines = [each for each in _engines(name, task) if arguments.engines in each.name]
-                rows, caption = bench.score_rows(engines), f"{task.data}. {tables.describe_machine()}."
-            else:
-                rows, caption = bench.budget_rows(arguments.budgets), ""
+        for kind, rows, caption in _tables(name, bench, arguments):
             done = []
             for row in rows:
                 print(f"{task.title}:", *row.values(), sep="  ", flush=True)
