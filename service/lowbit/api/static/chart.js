@@ -1,8 +1,8 @@
-// A line chart of the last two minutes, in SVG.
+// A line chart of up to the last two minutes, in SVG, drawn at the width that it is shown.
 "use strict";
 
 const HISTORY_SECONDS = 120;
-const PLOT = { left: 52, right: 530, top: 12, bottom: 190, width: 540, height: 214 };
+const PLOT = { left: 50, top: 12, bottom: 206, height: 230 };
 
 function figure(value) {
   return value == null ? "–" : value.toLocaleString("en", { maximumSignificantDigits: 3 });
@@ -26,18 +26,21 @@ function drawChart(holder, samples, colours) {
   const fields = Object.keys(colours);
   const latest = samples.at(-1) ?? { seconds: 0 };
   const step = axisStep(Math.max(0, ...samples.flatMap((sample) => fields.map((name) => sample[name] ?? 0))) || 4);
-  const x = (age) => PLOT.right - ((PLOT.right - PLOT.left) * age) / HISTORY_SECONDS;
+  const span = [30, 60].find((seconds) => seconds >= latest.seconds - (samples[0] ?? latest).seconds) ?? HISTORY_SECONDS;
+  const caption = holder.querySelector("figcaption");
+  const width = caption.clientWidth;
+  const right = width - 4;
+  const x = (age) => right - ((right - PLOT.left) * age) / span;
   const y = (value) => PLOT.bottom - ((PLOT.bottom - PLOT.top) * value) / (4 * step);
 
-  const caption = holder.querySelector("figcaption");
-  const chart = svg("svg", { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": caption.textContent });
+  const chart = svg("svg", { viewBox: `0 0 ${width} ${PLOT.height}`, role: "img", "aria-label": caption.textContent });
   for (const value of [0, 1, 2, 3, 4].map((steps) => steps * step)) {
     chart.append(
-      svg("line", { x1: PLOT.left, x2: PLOT.right, y1: y(value), y2: y(value) }),
+      svg("line", { x1: PLOT.left, x2: right, y1: y(value), y2: y(value) }),
       svg("text", { x: PLOT.left - 6, y: y(value) + 4, "text-anchor": "end" }, figure(value)),
     );
   }
-  for (const [age, anchor] of [[HISTORY_SECONDS, "start"], [HISTORY_SECONDS / 2, "middle"], [0, "end"]]) {
+  for (const [age, anchor] of [[span, "start"], [span / 2, "middle"], [0, "end"]]) {
     chart.append(svg("text", { x: x(age), y: PLOT.height - 5, "text-anchor": anchor }, age ? `${age} s ago` : "now"));
   }
 
