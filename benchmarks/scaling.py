@@ -1,4 +1,4 @@
-"""How a server's time and memory grow at ten times the batch, the body and the number of models. Linux only."""
+"""A server's time and memory at ten times the batch, the body and the number of models. Linux only."""
 
 import argparse
 import re

@@ -42,7 +42,8 @@ def test_what_must_not_be_fused_keeps_its_answers(tmp_path, body, outputs):
 def test_a_residual_block_stays_channels_last_inside(tmp_path, precision):
     model = parse(
         """g (float[n, 64, 9, 7] x) => (float[n, 64, 9, 7] y) {
-            a = Conv(x, W0)  b = Relu(a)  c = Conv<pads = [1, 1, 1, 1]>(b, W1, bias)  d = Add(c, b)  y = Relu(d)
+            a = Conv(x, W0)  b = Relu(a)  c = Conv<pads = [1, 1, 1, 1]>(b, W1, bias)
+            d = Add(c, b)  y = Relu(d)
         }""",
         W0=normal(64, 64, 1, 1) / 8,
         W1=normal(64, 64, 3, 3) / 24,

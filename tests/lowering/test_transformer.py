@@ -93,7 +93,8 @@ def test_normalising_another_axis_is_left_alone(tmp_path):
 def reshaped(first, second):
     return parse(
         f"""g (float[n, t, 24] x) => (float[a, b, 3, 8] y) {{
-            i = Shape<start = {first}, end = {first + 1}>(x)  j = Shape<start = {second}, end = {second + 1}>(x)
+            i = Shape<start = {first}, end = {first + 1}>(x)
+            j = Shape<start = {second}, end = {second + 1}>(x)
             target = Concat<axis = 0>(i, j, heads)  y = Reshape<allowzero = 1>(x, target)
         }}""",
         heads=np.array([3, 8]),

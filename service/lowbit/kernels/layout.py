@@ -84,7 +84,7 @@ def _needs_floats(panels: np.ndarray, log2_scales: np.ndarray, format_name: str)
     magnitudes = panels & 0x7F
     rounded = np.count_nonzero((magnitudes > 0) & (magnitudes < _FIRST_EXACT_E4M3_CODE), axis=2)
     large = np.count_nonzero(magnitudes >= _FIRST_LARGE_E4M3_CODE, axis=2)
-    # Trained networks have dead channels, too faint for any scale to reach. Beside live ones they do not count.
+    # Networks have dead channels, too faint for any scale to reach. Beside live ones they do not count.
     live = (large > 0) & (log2_scales <= _LIVE_LOG2_SCALE)
     dead = (log2_scales == LOG2_SCALES[-1]) & live.any(axis=1, keepdims=True)
     return np.asarray(has_nan | ((rounded > large) & ~dead).any(axis=1))

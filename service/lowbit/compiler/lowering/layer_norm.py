@@ -114,4 +114,4 @@ def _is_last_axis(value: ir.Value, axis: int) -> bool:
 
 
 def _width(value: ir.Value) -> int | None:
-    return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else None  # type: ignore[return-value]
+    return value.shape[-1] if value.shape and isinstance(value.shape[-1], int) else None

@@ -40,7 +40,7 @@ def reason_to_decode(layer: Layer, use: Use, encoding: Encoding) -> str | None:
 def lower_layer(builder: Builder, layer: Layer, stored: Stored, exact: bool) -> None:
     encoding = cast(Encoding, stored.encoding)
     packed = _swap_in_packed(builder, layer, stored)
-    described = {
+    described: dict[str, Any] = {
         "domain": DOMAIN,
         "format": encoding.format,
         "columns": layer.columns,

@@ -42,7 +42,6 @@ def evaluate(value: ir.Value) -> list[Size] | None:
         return found if len(found) == len(numbers) else None
     if node.op_type == "Slice":
         unit_step = optional_operand(node, 4) is None or known[-1] == [1]
-        return (
-            whole[slice(*numbers)] if unit_step and [type(each) for each in numbers] == [int, int] else None
-        )
+        bounds = [each for each in numbers if isinstance(each, int)]
+        return whole[bounds[0] : bounds[1]] if unit_step and len(bounds) == len(numbers) == 2 else None
     return whole

@@ -58,7 +58,7 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
 #define MANTISSAS 8 << 9, 9 << 9, 10 << 9, 11 << 9, 12 << 9, 13 << 9, 14 << 9, 15 << 9
     static const int16_t powers[] = {POWERS(+), POWERS(-)};
     static const int16_t mantissas[] = {MANTISSAS, MANTISSAS, MANTISSAS, MANTISSAS};
-    const line words = _mm512_cvtepu8_epi16(_mm256_loadu_si256((const __m256i *)p));
+    const line words = _mm512_cvtepi8_epi16(_mm256_loadu_si256((const __m256i *)p));
     return _mm512_mulhrs_epi16(
         _mm512_permutexvar_epi16(words, _mm512_loadu_si512(mantissas)),
         _mm512_permutexvar_epi16(_mm512_srli_epi16(words, 3), _mm512_loadu_si512(powers)));

@@ -80,7 +80,7 @@ static inline float lb_float_from_half(uint16_t half) {
 /* Every fp8 value, divided by lb_half_unit, is a half. */
 static inline uint16_t lb_half_from_fp8(lb_format format, uint16_t byte) {
     const uint16_t sign = (uint16_t)((byte & 0x80) << 8), bits = byte & 0x7f;
-    const uint16_t shifted = (uint16_t)(bits << 7), doubled = (uint16_t)((bits - 4) << 8);
+    const uint16_t shifted = (uint16_t)(bits << 7), doubled = (uint16_t)((bits - 4) * 256);
     const uint16_t magnitude = format == LB_E5M2FNUZ && bits >= 8 ? doubled : shifted;
     const bool is_nan = format == LB_E4M3FN ? bits == 0x7f : byte == 0x80;
     return (uint16_t)(format == LB_E5M2 ? byte << 8 : sign | magnitude | (-is_nan & 0x7e00));
