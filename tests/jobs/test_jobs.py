@@ -158,6 +158,7 @@ def test_a_deadline(server):
     server.result(job).expect(504, "deadline_exceeded", "--job-timeout-seconds")
 
 
+@pytest.mark.slow
 def test_results_expire_and_free_their_key_and_their_space(tmp_path):
     with Server(tmp_path, bundles.scale(tmp_path / "m.lowbit"), "--job-ttl-seconds", 0.2) as server:
         job = server.submit("m", {"x": X}, {"Idempotency-Key": "k"}).ok(202)

@@ -4,6 +4,7 @@ import contextlib
 import sqlite3
 
 import numpy as np
+import pytest
 
 from server import bundles
 from server.bundles import FOREVER, lookup_feeds
@@ -37,6 +38,7 @@ def test_200_jobs_survive_a_kill_and_none_runs_on_other_weights(tmp_path):
         server.result(stranded).expect(409, "conflict", "weights")
 
 
+@pytest.mark.slow
 def test_sigterm_answers_long_polls_and_hands_jobs_back(tmp_path):
     with Server(tmp_path, bundles.slow_lookup(tmp_path / "m.lowbit"), "--workers", 1) as server:
         job = server.submit("m", lookup_feeds(1, FOREVER)).ok(202)

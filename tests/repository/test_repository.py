@@ -71,8 +71,8 @@ def test_an_uploaded_bundle_cannot_make_a_worker_read_a_file(server, tmp_path):
         model = bundles.adding(np.zeros(3, np.float32))
         set_external_data(model.graph.initializer[0], location, 0, 12)
         model.graph.initializer[0].ClearField("raw_data")
-        bundle = bundles.scale(tmp_path / "reader", graph=model.SerializeToString())
-        server.upload("reader", bundle).expect(400, "invalid_bundle", "outside the model")
+        bundle = bundles.of(tmp_path / "reader", model)
+        server.upload("reader", bundle).expect(400, "invalid_bundle", "reader.lowbit", "outside the model")
 
 
 @pytest.mark.parametrize("name", ["..", "%2E%2E", ".hidden", "a%5Cb", "a%00b", "a%0Ab", "stats", "n" * 201])
@@ -125,6 +125,7 @@ def test_swaps_and_roll_backs_under_load_fail_no_request(server, times, rounds):
     assert len(answers) > rounds
 
 
+@pytest.mark.slow
 def test_uploads_pins_and_unloads_survive_a_kill(tmp_path, times):
     with Server(tmp_path) as first:
         for number in (1, 2, 3):

@@ -75,6 +75,7 @@ def test_a_disk_that_fills_during_a_compile(small):
     wait_for(lambda: not [*data.glob("compiles/*"), *data.glob("staging/[!.]*")])
 
 
+@pytest.mark.slow
 def test_a_kill_during_an_upload_and_variable_writes(tmp_path):
     written = []
 

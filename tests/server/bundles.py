@@ -131,6 +131,10 @@ def shift(path, start=1):
     return _write(path, model, batchable=True, variables={"offset": np.full(3, start, np.float32)})
 
 
+def of(path, model):
+    return _write(path, model)
+
+
 def adding(weights):
     """Not a bundle but an ONNX model: y = x + weights."""
     model = _parse("adding (float[n, 3] x) => (float[m, 3] y) { y = Add(x, W) }")

@@ -124,7 +124,7 @@ class Answer:
         assert self.headers["Content-Type"] == "application/json"
         assert set(self.json) == {"error", "code"}
         for phrase in phrases:
-            assert phrase in self.json["error"]
+            assert phrase in self.json["error"], self.body
 
 
 class Server:

@@ -1,12 +1,13 @@
 """The built-in examples, compiled by the command line and called over HTTP, against NumPy in float64."""
 
-import subprocess
+import contextlib
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from server.harness import LOWBIT, Server, binary_request, environment
+from lowbit.cli.main import app
+from server.harness import Server, binary_request
 
 rng = np.random.default_rng(0)
 
@@ -35,8 +36,8 @@ def examples(tmp_path_factory):
         if weights:
             np.savez(folder / f"{name}.npz", **weights)
             options += ("--weights", f"{name}.npz")
-        command = [*LOWBIT, "example", example, "-o", f"{name}.lowbit", *options]
-        subprocess.run(command, cwd=folder, env=environment(), check=True, timeout=120)
+        with contextlib.chdir(folder):
+            app(["example", example, "-o", f"{name}.lowbit", *options], standalone_mode=False)
 
     build("matmul-add", "matmul-add")
     for name, (w, options) in CONVS.items():

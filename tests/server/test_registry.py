@@ -32,6 +32,7 @@ async def first_value(registry, **options):
     return (await registry.resolve("m").submit({"x": X}, ("y",), math.inf, **options))["y"][0, 0]
 
 
+@pytest.mark.slow
 def test_swaps_under_load_fail_no_request(tmp_path):
     async def scenario():
         async with open_registry(tmp_path, workers=1) as registry:
@@ -61,6 +62,7 @@ def test_swaps_under_load_fail_no_request(tmp_path):
     uvloop.run(scenario())
 
 
+@pytest.mark.slow
 def test_variables_reach_every_worker_and_its_replacement(tmp_path):
     async def scenario():
         async with open_registry(tmp_path, workers=2) as registry:

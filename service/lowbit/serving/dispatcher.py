@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lowbit.errors import InferenceError, LowbitError
+from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.batcher import Batcher, Request
 from lowbit.serving.errors import DeadlineError, InternalError, NotReadyError, WorkerCrashError
 from lowbit.serving.metrics import ModelMetrics
@@ -34,11 +35,16 @@ class _Assignment:
 
 
 class Dispatcher:
-    def __init__(self, plan: PoolPlan, settings: Settings, metrics: ModelMetrics) -> None:
+    def __init__(
+        self, plan: PoolPlan, settings: Settings, metrics: ModelMetrics, active: set["Dispatcher"]
+    ) -> None:
+        """``active`` is shared by the server's dispatchers, and holds at least those that have work."""
         self.pool = Pool(plan, self)
         self._batcher = Batcher(settings.max_batch_size, settings.batches_per_step)
         self._stuck_seconds = settings.stuck_seconds
         self._metrics = metrics
+        self._active = active
+        self._spare_cpus = cpu_quota() - 1 if settings.threads is None and settings.workers is None else 0
         self._loop = asyncio.get_running_loop()
         self._assignments: dict[Worker, _Assignment] = {}
         self._running_requests = 0
@@ -62,6 +68,7 @@ class Dispatcher:
             self._loop.call_soon(self._dispatch)
         if not self._patrolling:
             self._patrolling = True
+            self._active.add(self)
             self._loop.call_later(_PATROL_SECONDS, self._patrol)
 
     def fail_all(self, reason: str) -> None:
@@ -110,12 +117,15 @@ class Dispatcher:
             step = self._batcher.take_step(share)
             if not step:
                 return
+            helpers = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
             worker = self.pool.acquire()
             self._assignments[worker] = _Assignment(deque(step), time.monotonic())
             self._running_requests += sum(map(len, step))
-            worker.send(
-                Step([Batch([request.feeds for request in batch], batch[0].outputs) for batch in step])
-            )
+            batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
+            worker.send(Step(batches, helpers))
+
+    def _server_has_work(self) -> bool:
+        return any(each._assignments or len(each._batcher) for each in self._active)
 
     def _answer(self, batch: list[Request], result: BatchResult, started_at: float) -> None:
         metrics = self._metrics
@@ -137,6 +147,8 @@ class Dispatcher:
         self._patrolling = bool(self._assignments or len(self._batcher))
         if self._patrolling:
             self._loop.call_later(_PATROL_SECONDS, self._patrol)
+        else:
+            self._active.discard(self)
         now = time.monotonic()
         for request in self._requests():
             if request.reply.cancelled():  # a cancelled job must not hold a worker until its distant deadline

@@ -21,7 +21,9 @@ _DRAIN_POLL_SECONDS = 0.02
 
 
 class ServedModel:
-    def __init__(self, source: Source, copy: PrivateCopy, settings: Settings) -> None:
+    def __init__(
+        self, source: Source, copy: PrivateCopy, settings: Settings, active: set[Dispatcher]
+    ) -> None:
         self.source = source
         self.name = source.name
         self.version = source.version
@@ -32,20 +34,21 @@ class ServedModel:
         self.batching = self.manifest.batchable and settings.max_batch_size > 1
         self.metrics = ModelMetrics()
         self.admission = Admission(settings.max_queue_requests, settings.max_queue_bytes)
+        threads = settings.threads or 1
         plan = PoolPlan(
             self.label,
             Load(
                 str(self.bundle.path),
-                settings.threads,
+                threads,
                 settings.max_tensor_bytes,
                 settings.max_worker_memory_bytes,
             ),
             min_workers=settings.workers or 1,
-            max_workers=settings.workers or max(1, cpu_quota() // settings.threads),
+            max_workers=settings.workers or max(1, cpu_quota() // threads),
             idle_seconds=settings.idle_seconds,
             load_timeout_seconds=settings.load_timeout_seconds,
         )
-        self.dispatcher = Dispatcher(plan, settings, self.metrics)
+        self.dispatcher = Dispatcher(plan, settings, self.metrics, active)
         self.pool = self.dispatcher.pool
         values = ValueStore(settings.data_dir, self.name, self.bundle.digest)
         self.variables = ModelVariables(self.bundle, values, self.pool)

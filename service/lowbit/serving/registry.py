@@ -5,10 +5,11 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable
 
-from lowbit.errors import LowbitError
+from lowbit.errors import BundleError, LowbitError
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.cache import BundleCache
 from lowbit.serving.discovery import Source, check_model_name, parse_version
+from lowbit.serving.dispatcher import Dispatcher
 from lowbit.serving.errors import NotFoundError, NotReadyError
 from lowbit.serving.model import ServedModel
 from lowbit.serving.settings import Settings
@@ -34,6 +35,7 @@ class Registry:
         self._cache = BundleCache(settings.data_dir)
         self._routes: dict[str, dict[int, ServedModel]] = {}
         self._alive: set[ServedModel] = set()  # those in the routes, warming up or draining
+        self._active: set[Dispatcher] = set()
         self._load_slots = asyncio.Semaphore(cpu_quota())
 
     def models(self, name: str | None = None) -> list[ServedModel]:
@@ -113,16 +115,18 @@ class Registry:
         check_model_name(source.name)
         async with self._load_slots:
             copy = await asyncio.to_thread(self._cache.acquire, source.path)
-            model = ServedModel(source, copy, self._settings)
+            model = ServedModel(source, copy, self._settings, self._active)
             self._alive.add(model)
             try:
                 await model.variables.refresh()
                 await model.pool.start()
                 if keep is not None:
                     model.source = await asyncio.to_thread(keep)
-            except BaseException:
+            except BaseException as error:
                 await self._stop(model)
                 await self.prune_cache()
+                if isinstance(error, BundleError):  # workers know it only by its private copy's name
+                    raise BundleError(str(error).replace(copy.bundle.path.name, source.path.name)) from error
                 raise
         return model
 

@@ -52,7 +52,13 @@ class Settings:
     workers: int | None = _option(
         None, "Workers", "Workers for each model. Without it, pools grow and shrink within the CPU quota.", 1
     )
-    threads: int = _option(1, "Workers", "Threads in each worker.", 1)
+    threads: int | None = _option(
+        None,
+        "Workers",
+        "Threads in each worker. Without it, one; and without --workers too, a lone request"
+        " borrows idle CPUs.",
+        1,
+    )
     max_batch_size: int = _option(32, "Workers", "Most rows joined into one run; 1 turns batching off.", 1)
     batches_per_step: int = _option(4, "Workers", "Most batches handed to a worker in one message.", 1)
     idle_seconds: float = _option(60.0, "Workers", "Stop a spare worker after this long without work.", 0.1)

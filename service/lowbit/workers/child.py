@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator
 
 from lowbit.errors import LowbitError
+from lowbit.kernels.library import helper_threads
 from lowbit.workers.executor import Executor
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
 from lowbit.workers.lifetime import exit_with_server
@@ -55,7 +56,10 @@ def _serve(channel: _Channel) -> None:
     gc.freeze()
     channel.send(Ready())
     for message in messages:
-        if isinstance(message, Step):
+        if isinstance(message, Step) and message.helpers:
+            with helper_threads(message.helpers):
+                _run_step(executor, message, channel)
+        elif isinstance(message, Step):
             _run_step(executor, message, channel)
         elif isinstance(message, UseVariables):
             executor.use_variables(message.paths)

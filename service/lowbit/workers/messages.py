@@ -36,6 +36,8 @@ class Step(_Message):
     """Answered with one or more Results, which between them cover the batches in order."""
 
     batches: list[Batch]
+    helpers: int = 0
+    """Threads that our operators may borrow, because the server has no other work."""
 
 
 class Ready(_Message):

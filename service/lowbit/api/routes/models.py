@@ -68,7 +68,7 @@ async def model_config(model: ModelOf, service: ServiceOf) -> schemas.ModelConfi
         "precision": model.manifest.precision,
         "digest": model.bundle.digest,
         "size_bytes": model.bundle.size_bytes,
-        "threads": service.settings.threads,
+        "threads": model.pool.plan.load.threads,
         "max_workers": model.pool.plan.max_workers,
         "batches_per_step": service.settings.batches_per_step,
     }
