@@ -163,6 +163,7 @@ def test_docs_lists_every_route_and_calls_one_with_a_key(page, locked):
 
     route = page.locator(".opblock").filter(has=page.locator('[data-path="/v2/models/{name}/infer"]'))
     route.locator(".opblock-summary-control").click()
+    route.get_by_placeholder("name").fill("m")
     route.get_by_role("button", name="Execute").click()
     answer = route.locator(".live-responses-table tbody")
     expect(answer.locator(".response-col_status")).to_have_text("200")
