@@ -13,7 +13,7 @@ def quick_steps(page):
     return [step for step in steps(page) if not step.needs_hub]
 
 
-@pytest.mark.parametrize("page", filter(quick_steps, PAGES), ids=name_of)
+@pytest.mark.parametrize("page", list(filter(quick_steps, PAGES)), ids=name_of)
 def test_the_code_runs(server, page):
     follow(page, quick_steps(page), server.address)
 
