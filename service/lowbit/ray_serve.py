@@ -5,6 +5,7 @@ job database and the shared data folder.
 """
 
 import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -80,25 +81,27 @@ class _Replica:
         self._service = Service(settings)
         self._routes = create_app(self._service)
 
-    def __serve_build_asgi_app__(self) -> ASGIApp:
-        return self._answer
-
     async def check_health(self) -> None:
         """Ray replaces a replica for which this raises."""
         self._service.check_ready()
 
-    async def _answer(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def relay(message: Message) -> None:
-            if message["type"] == "lifespan.startup.complete":
-                await self._wait_for_models()  # Ray sends traffic as soon as it hears this
-            elif message["type"] == "http.response.start":  # Ray's proxy adds the same id itself
-                message["headers"] = [pair for pair in message["headers"] if pair[0] != b"x-request-id"]
-            await send(message)
+    def __serve_build_asgi_app__(self) -> ASGIApp:
+        # Not a method, which uvicorn's lifespan runner would take for an ASGI 2 application.
+        async def app(scope: Scope, receive: Receive, send: Send) -> None:
+            await self._routes(scope, receive, functools.partial(self._relay, send))
 
-        await self._routes(scope, receive, relay)
+        return app
+
+    async def _relay(self, send: Send, message: Message) -> None:
+        if message["type"] == "lifespan.startup.complete":
+            await self._wait_for_models()  # Ray sends traffic as soon as it hears this
+        elif message["type"] == "http.response.start":  # Ray's proxy adds the same id itself
+            message["headers"] = [pair for pair in message["headers"] if pair[0] != b"x-request-id"]
+        await send(message)
 
     async def _wait_for_models(self) -> None:
         await self._service.started.wait()
         registry = self._service.registry
-        if registry.failures and not registry.models():
+        # With uploads alone it stays up, or nobody could replace a broken one.
+        if self._service.settings.paths and registry.failures and not registry.models():
             raise BundleError(f"No model could be loaded. {next(iter(registry.failures.values()))}")
