@@ -1,4 +1,4 @@
-# serve run deploy/ray/serve.yaml
+# serve deploy deploy/ray/serve.yaml
 # Every node needs LOWBIT_JOBS_DB in its environment, and the keys if you use them.
 http_options:
   host: 127.0.0.1  # 0.0.0.0 to serve other machines

@@ -1,4 +1,4 @@
-"""The adapter on two Ray nodes, deployed from deploy/ray/serve.yaml. The tests run in order, on one cluster."""
+"""The adapter on two Ray nodes, from deploy/ray/serve.yaml. The tests run in order, on one cluster."""
 
 import contextlib
 import http.client
