@@ -40,6 +40,10 @@ def is_gone(process):
         return True
 
 
+def connections_of(process, kind="inet"):
+    return (getattr(process, "net_connections", None) or process.connections)(kind)  # renamed in psutil 6
+
+
 @contextlib.contextmanager
 def steady_load(call, clients=4, seconds=170):
     """Calls ``call`` over and over from several threads. Yields the growing list of what it returned."""

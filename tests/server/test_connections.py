@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from server import bundles
-from server.harness import Answer, Server, wait_for
+from server.harness import Answer, Server, connections_of, wait_for
 
 LIVE = "/v2/health/live"
 
@@ -23,9 +23,7 @@ def server(tmp_path_factory):
 
 
 def open_connections(server):
-    process = psutil.Process(server.process.pid)
-    listing = getattr(process, "net_connections", None) or process.connections  # renamed in psutil 6
-    return [each for each in listing() if each.raddr]
+    return [each for each in connections_of(psutil.Process(server.process.pid)) if each.raddr]
 
 
 def raw(server, data):

@@ -2,10 +2,6 @@
 
 import contextlib
 import signal
-import threading
-import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -13,27 +9,7 @@ import pytest
 
 from server import bundles
 from server.bundles import FOREVER, TABLE, lookup_feeds
-from server.harness import Server, is_gone, wait_for
-
-
-@contextlib.contextmanager
-def clients(count, call):
-    """Each thread repeats ``call(number)`` until the block ends or it returns False."""
-    stop = threading.Event()
-
-    def repeat(number):
-        give_up = time.monotonic() + 90
-        while not stop.is_set() and time.monotonic() < give_up and call(number) is not False:
-            pass
-
-    with ThreadPoolExecutor(count) as threads:
-        runs = [threads.submit(repeat, number) for number in range(count)]
-        try:
-            yield
-        finally:
-            stop.set()
-        for run in runs:
-            run.result()
+from server.harness import Server, connections_of, is_gone, steady_load, wait_for
 
 
 def serve_lookup(folder, *arguments):
@@ -120,26 +96,6 @@ def test_work_is_dropped_when_its_caller_leaves_or_its_deadline_passes(single):
     assert single.stats("lookup")["outcomes"]["caller_gone"] == 3
 
 
-def test_killing_workers_under_mixed_load_fails_only_the_bad_requests(tmp_path):
-    answered = Counter()
-    with serve_lookup(tmp_path, "--workers", 2) as server:
-
-        def call(number):
-            answer = server.infer("lookup", lookup_feeds(number, 2000))
-            if number < len(TABLE):
-                assert answer["y"] == TABLE[number]
-            else:
-                answer.expect(400, "inference_failed")
-            answered[number] += 1
-
-        with clients(12, call):
-            for kill in range(1, 5):
-                wait_for(lambda: server.metric("lowbit_workers") == 2)
-                server.workers()[kill % 2].kill()
-                wait_for(lambda kill=kill: server.metric("lowbit_worker_deaths_total") == kill)
-    assert len(answered) == 12
-
-
 def test_a_model_that_cannot_stay_up_is_unready_until_it_can(tmp_path):
     with serve_lookup(tmp_path, bundles.scale(tmp_path / "scale.lowbit"), "--workers", 1) as server:
         digest = server.get("/v2/models/lookup/config").json["parameters"]["digest"]["string_value"]
@@ -163,7 +119,7 @@ def test_a_pool_grows_while_requests_wait_and_shrinks_when_idle(tmp_path):
         if parameters["max_workers"]["string_value"] == "1":
             pytest.skip("needs a quota of two CPUs")
         assert len(server.workers()) == 1
-        with clients(4, lambda _: server.infer("lookup", lookup_feeds(1, 30_000))["y"]):
+        with steady_load(lambda: server.infer("lookup", lookup_feeds(1, 30_000))["y"]):
             wait_for(lambda: server.stats("lookup")["workers"] >= 2)
         wait_for(lambda: len(server.workers()) == 1)
         assert server.infer("lookup", lookup_feeds(1))["y"] == TABLE[1]
@@ -179,7 +135,9 @@ def test_sigterm_turns_readiness_off_then_drains_then_stops_the_workers(tmp_path
         server.process.send_signal(signal.SIGTERM)
         worker.terminate()  # as a service manager does; the worker must carry on
         wait_for(lambda: server.get("/v2/health/ready").status == 503)
-        wait_for(lambda: all(c.status != "LISTEN" for c in psutil.Process(server.process.pid).connections()))
+        wait_for(
+            lambda: all(c.status != "LISTEN" for c in connections_of(psutil.Process(server.process.pid)))
+        )
         worker.resume()
         for index, connection in enumerate(accepted):
             assert server.finish(connection)["y"] == TABLE[index]

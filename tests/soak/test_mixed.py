@@ -1,4 +1,4 @@
-"""Ten minutes of inference, jobs, compiles, swaps and variable writes, all at once, with every answer checked."""
+"""Ten minutes of inference, jobs, compiles, swaps and variable writes at once, with every answer checked."""
 
 import contextlib
 import itertools

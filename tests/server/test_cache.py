@@ -1,0 +1,17 @@
+from lowbit.serving.cache import BundleCache
+from server import bundles
+
+
+def test_the_cache_repairs_a_damaged_copy_and_prunes_only_what_nobody_holds(tmp_path):
+    source = bundles.scale(tmp_path / "m.lowbit")
+    ours, theirs = BundleCache(tmp_path / "data"), BundleCache(tmp_path / "data")
+    copy = ours.acquire(source)
+    theirs.prune()
+    assert copy.bundle.path.read_bytes() == source.read_bytes()
+    copy.release()
+
+    copy.bundle.path.write_bytes(source.read_bytes().replace(b"factor", b"FACTOR"))
+    theirs.acquire(source).release()
+    assert copy.bundle.path.read_bytes() == source.read_bytes()
+    ours.prune()
+    assert not copy.bundle.path.exists()

@@ -1,0 +1,130 @@
+"""More work than the server can do, and bodies far past its limits, which are all at their defaults.
+
+The figures are ratios within one run, but they need a machine that is otherwise idle.
+"""
+
+import asyncio
+import contextlib
+import gzip
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+import psutil
+import pytest
+import uvloop
+
+from server import bundles
+from server.bundles import lookup_feeds
+from server.harness import Answer, Server, envelope
+from soak.crowd import Crowd
+
+pytestmark = pytest.mark.slow
+
+MIB = 1 << 20
+TURNS = 5000
+SECONDS = 8
+
+
+@pytest.fixture
+def server(tmp_path):
+    """Batching is off, or the model's capacity would grow with the load."""
+    model = bundles.slow_lookup(tmp_path / "lookup.lowbit", batchable=False)
+    with Server(tmp_path, model, "--workers", 1) as running:
+        yield running
+
+
+def resident_mib(server):
+    return sum(p.memory_info().rss for p in (psutil.Process(server.process.pid), *server.workers())) / MIB
+
+
+def successes_a_second(outcomes, start, end):
+    return sum(each.status == 200 and start <= each.ended_at < end for each in outcomes) / (end - start)
+
+
+def median_ms(outcomes):
+    return 1e3 * median(each.ended_at - each.sent_at for each in outcomes)
+
+
+@pytest.mark.parametrize(
+    ("patience_seconds", "parameters", "statuses"),
+    [(None, {}, {200, 429}), (0.5, {}, {200, 429, None}), (None, {"timeout": 500_000}, {200, 429, 504})],
+    ids=["callers wait", "callers hang up", "callers set a deadline"],
+)
+def test_five_times_capacity(server, show, patience_seconds, parameters, statuses):
+    async def scenario(crowd):
+        normal_ms = median_ms(await crowd.in_turn(1, 0.5))
+        start = time.monotonic()
+        peak = successes_a_second(await crowd.in_turn(16, 2), start, start + 2)
+
+        start, memory = time.monotonic(), []
+        flood = asyncio.create_task(crowd.at_rate(5 * peak, SECONDS, patience_seconds))
+        while not (await asyncio.wait([flood], timeout=0.5))[0]:
+            memory.append(resident_mib(server))
+        outcomes, ended = flood.result(), time.monotonic()
+        kept = successes_a_second(outcomes, start + SECONDS / 4, ended) / peak  # once the queue has filled
+        growth_mib = memory[-1] - memory[len(memory) // 2]
+
+        await crowd.in_turn(1, 0.5)
+        recovered = await crowd.in_turn(1, 0.4)
+        show(
+            peak_a_second=round(peak),
+            offered=f"{5 * SECONDS / (ended - start):.1f}x",
+            kept=f"{kept:.0%}",
+            statuses=dict(Counter(each.status for each in outcomes)),
+            memory_mib=f"{memory[len(memory) // 2]:.1f} to {memory[-1]:.1f}",
+            latency_ms=f"{normal_ms:.1f} before and {median_ms(recovered):.1f} after",
+        )
+        assert ended - start < 1.1 * SECONDS, "the load fell behind its clock"
+        assert {each.status for each in outcomes} <= statuses
+        assert kept > 0.8
+        assert growth_mib < 3
+        assert recovered[0].ended_at - ended < 1
+        assert median_ms(recovered) < 2 * normal_ms
+
+    async def main():
+        body = envelope(lookup_feeds(1, TURNS), parameters=parameters)
+        with contextlib.closing(Crowd(server, "lookup", body)) as crowd:
+            await scenario(crowd)
+
+    uvloop.run(main())
+
+
+def peak_mib(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / 1024
+
+
+def gigabyte(frame=b"%b"):
+    return [frame % bytes(MIB)] * 1024
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="reads the peak of memory from /proc")
+@pytest.mark.parametrize("kind", ["declared", "chunked", "gzip"])
+def test_a_gigabyte_is_refused_within_a_second_with_memory_capped(server, show, kind):
+    if kind == "declared":
+        pieces, headers, limit_mib = gigabyte(), {"Content-Length": 1024 * MIB}, 0
+    elif kind == "chunked":
+        pieces, headers, limit_mib = gigabyte(b"100000\r\n%b\r\n"), {"Transfer-Encoding": "chunked"}, 64
+    else:
+        pieces, limit_mib = [gzip.compress(bytes(64 * MIB)) * 16], 64
+        headers = {"Content-Length": len(pieces[0]), "Content-Encoding": "gzip"}
+
+    def send(peer):
+        with contextlib.suppress(OSError):
+            for piece in pieces:
+                peer.sendall(piece)
+
+    before_mib, start = peak_mib(server), time.monotonic()
+    connection = server.begin("POST", "/v2/models/lookup/infer", None, headers)
+    with contextlib.closing(connection), connection.sock.dup() as peer, ThreadPoolExecutor(1) as sender:
+        sender.submit(send, peer)
+        answer, seconds = Answer.read(connection), time.monotonic() - start
+    growth_mib = peak_mib(server) - before_mib
+    show(refused_in_ms=round(seconds * 1e3), peak_growth_mib=round(growth_mib))
+    answer.expect(413, "too_large", "--max-decompressed-bytes" if kind == "gzip" else "--max-body-bytes")
+    assert seconds < 1
+    assert growth_mib < 1.25 * limit_mib + 8
+    assert server.infer("lookup", lookup_feeds(2))["y"] == bundles.TABLE[2]
