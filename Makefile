@@ -69,7 +69,7 @@ test-slow: .venv/installed-dev
 test-postgres test-browser test-install: test-%: .venv/installed-dev
 	$(SLOW) tests/$*
 
-test-models: .venv/installed-dev
+test-models: .venv/installed-dev build/models/exported
 	LOWBIT_TEST_MODELS=build/models $(SLOW) tests/models tests/docs
 
 conformance soak: .venv/installed-dev
