@@ -3,7 +3,13 @@ from concurrent.futures import Future
 import numpy as np
 import pytest
 
-from lowbit.serving.batcher import BACKGROUND_TURN_EVERY, Batcher, Request, batch_group
+from lowbit.serving.batcher import (
+    BACKGROUND_TURN_EVERY,
+    OVERTAKES_FOR_A_LATE_ANSWER,
+    Batcher,
+    Request,
+    batch_group,
+)
 
 
 def add(batcher, rows=1, width=3, background=False):
@@ -46,6 +52,14 @@ def test_background_requests_yield_but_do_not_starve():
             add(batcher, background=background)
     turns = [batcher.take_step(99)[0][0].background for _ in range(2 * BACKGROUND_TURN_EVERY)]
     assert turns == 2 * ([False] * (BACKGROUND_TURN_EVERY - 1) + [True])
+
+
+def test_after_a_late_answer_the_newest_go_first_but_the_oldest_do_not_starve():
+    batcher = Batcher(max_batch_rows=1, batches_per_step=1)
+    requests = [add(batcher) for _ in range(40)]
+    for expected in (requests[0], *requests[::-1][:OVERTAKES_FOR_A_LATE_ANSWER], requests[1]):
+        assert batcher.take_step(99) == [[expected]]
+        batcher.note_late_answer(expected)
 
 
 @pytest.mark.parametrize("shapes", [[(2, 3), (1, 3)], [(2, 3), ()], [(0, 3)], []])

@@ -10,6 +10,9 @@ from lowbit.workers.messages import Tensors
 BACKGROUND_TURN_EVERY = 8
 """While both kinds wait, one step in this many goes to background requests."""
 
+OVERTAKES_FOR_A_LATE_ANSWER = 31
+"""So at most one run in 32 is lost to a queue that is longer than its callers will wait."""
+
 
 @dataclass(slots=True, eq=False)
 class Request:
@@ -24,6 +27,7 @@ class Request:
     group: Hashable | None = None
     """Requests of one group can share a batch; None runs alone."""
     deaths: int = 0
+    overtook: bool = False
 
 
 def batch_group(feeds: Tensors, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
@@ -61,18 +65,20 @@ class _Lane:
             if not peers:
                 del self._groups[request.group]
 
-    def take_batch(self, max_rows: int, max_requests: int) -> list[Request]:
-        """The oldest request and its peers, less those that nobody waits for."""
-        oldest = next(iter(self.waiting))
+    def take_batch(self, max_rows: int, max_requests: int, newest: bool = False) -> list[Request]:
+        """The oldest or newest request and its peers, less those that nobody waits for."""
+        first = next(reversed(self.waiting) if newest else iter(self.waiting))
+        peers = {first: None} if first.group is None else self._groups[first.group]
         taken: list[Request] = []
         rows = 0
-        for request in (oldest,) if oldest.group is None else self._groups[oldest.group]:
+        for request in reversed(peers) if newest else peers:
             rows += request.rows
             if taken and (rows > max_rows or len(taken) == max_requests):
                 break
             taken.append(request)
         for request in taken:
             self.remove(request)
+            request.overtook = newest
         return [request for request in taken if not request.reply.done()]
 
 
@@ -84,6 +90,7 @@ class Batcher:
         self._foreground = _Lane()
         self._background = _Lane()
         self._background_passed_over = 0
+        self._overtakes = 0
 
     def __len__(self) -> int:
         return len(self._retries.waiting) + len(self._foreground.waiting) + len(self._background.waiting)
@@ -100,6 +107,15 @@ class Batcher:
         request.group = None
         self._retries.add(request)
 
+    def note_late_answer(self, request: Request) -> None:
+        """It ran, but its caller had left or its deadline had passed.
+
+        In a long queue the next oldest are about to end the same way, and then nobody is ever answered. The
+        newest still have time, so some of them go first.
+        """
+        if not request.background and not request.overtook and self._foreground.waiting:
+            self._overtakes += OVERTAKES_FOR_A_LATE_ANSWER
+
     def drop_finished(self) -> None:
         for lane in (self._retries, self._foreground, self._background):
             for request in [request for request in lane.waiting if request.reply.done()]:
@@ -110,12 +126,15 @@ class Batcher:
         step: list[list[Request]] = []
         while not step and len(self):
             lane = self._choose_lane()
+            newest = lane is self._foreground and self._overtakes > 0
             # A foreground request never waits behind more than one background batch on a worker.
-            max_batches = self._batches_per_step if lane is self._foreground else 1
+            max_batches = self._batches_per_step if lane is self._foreground and not newest else 1
             while lane.waiting and len(step) < max_batches and max_requests > 0:
-                if batch := lane.take_batch(self._max_batch_rows, max_requests):
+                if batch := lane.take_batch(self._max_batch_rows, max_requests, newest):
                     step.append(batch)
                     max_requests -= len(batch)
+            if newest:
+                self._overtakes = max(0, self._overtakes - sum(map(len, step))) if lane.waiting else 0
         return step
 
     def _choose_lane(self) -> _Lane:

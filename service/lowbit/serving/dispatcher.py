@@ -135,9 +135,11 @@ class Dispatcher:
             rows += request.rows
             metrics.queue_seconds.observe(started_at - request.queued_at)
             metrics.compute_seconds.observe(result.compute_seconds)
-            if isinstance(outcome, Failure):
+            if request.reply.done():
+                self._batcher.note_late_answer(request)
+            elif isinstance(outcome, Failure):
                 _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
-            elif not request.reply.done():
+            else:
                 metrics.inferred_rows += request.rows
                 request.reply.set_result(outcome)
         metrics.record_batch(rows, result.compute_seconds)
