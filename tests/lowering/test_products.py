@@ -17,8 +17,15 @@ def layer(body, outputs="float[n, 32] y", **weights):
 
 @pytest.mark.parametrize("activation", ["Relu", "Gelu", 'Gelu<approximate = "tanh">'])
 def test_bias_residual_and_activation_become_one_operator(tmp_path, activation):
-    model = layer(f"a = Add(b, h)  s = Add(a, r)  y = {activation}(s)", b=normal(32))
-    compiled = build(tmp_path, model, "fp16").check(x=normal(5, 64), r=normal(5, 32))
+    model = parse(
+        f"""g (float[n, 64] x) => (float[n, 64] y) {{
+            h = MatMul(x, W)  a = Add(b, h)  s = Add(a, x)  y = {activation}(s)
+        }}""",
+        opset=20,
+        W=normal(64, 64) / 8,
+        b=normal(64),
+    )
+    compiled = build(tmp_path, model, "fp16").check(x=normal(5, 64))
     assert compiled.operators == ["ai.lowbit.MatMul"]
 
 

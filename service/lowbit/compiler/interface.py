@@ -39,11 +39,11 @@ def _tensor_spec(value: ir.Value, role: str) -> TensorSpec:
         raise ModelError(
             f"The {role} {value.name!r} is {dtype}, which lowbit cannot exchange; export it as float32."
         )
-    shape = None if value.shape is None else tuple(_size(size) for size in value.shape)
+    shape = None if value.shape is None else tuple(map(stated_size, value.shape))
     return TensorSpec(value.name or "", cast(ElementType, dtype), shape)
 
 
-def _size(size: int | ir.SymbolicDim) -> int | str | None:
+def stated_size(size: int | ir.SymbolicDim) -> int | str | None:
     if isinstance(size, int):
         return size if size >= 0 else None  # Some exporters write -1 for a free size.
     return size.value or None

@@ -62,6 +62,12 @@ def _with_constant_weights(bundle: Bundle) -> ir.Model:
         value = graph.initializers[tensor.name]
         if value.const_value is not None and tensor.data_location == onnx.TensorProto.EXTERNAL:
             value.const_value = tensor_over(tensor_bytes(tensor, files), value.const_value)
+    for values, specs in ((graph.inputs, bundle.manifest.inputs), (graph.outputs, bundle.manifest.outputs)):
+        stated = {each.name: each.shape for each in specs}
+        for value in values:  # The source's names for free sizes, which the compiler may have dropped.
+            if (shape := stated.get(value.name or "")) and value.shape and len(value.shape) == len(shape):
+                pairs = zip(value.shape, shape, strict=True)
+                value.shape = ir.Shape([name if isinstance(name, str) else size for size, name in pairs])
     inputs = {value.name: value for value in graph.inputs}
     for spec in bundle.manifest.variables:
         value = inputs[spec.name]

@@ -14,6 +14,7 @@ from lowbit.compiler.probing import Run, Tensors, find_samples, treats_rows_apar
 from lowbit.compiler.roles import is_mask
 from lowbit.compiler.serialize import engine_for
 from lowbit.compiler.source import load_source
+from lowbit.compiler.stated_sizes import forget_doubtful_sizes
 from lowbit.errors import InferenceError, InvalidInputError, LowbitError, ModelError
 
 _MADE_UP_SAMPLES = 4
@@ -30,6 +31,7 @@ def load(job: Job) -> None:
     fix_input_shapes(job.model, job.options.input_shapes)
     job.inputs = tensor_specs(job.model.graph.inputs, "input")
     job.outputs = tensor_specs(job.model.graph.outputs, "output")
+    forget_doubtful_sizes(job.model)
     job.variables = lift_variables(job.model, job.options.variables)
 
 
