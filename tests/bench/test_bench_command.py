@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from lowbit import LowbitError
+from lowbit.cli.bench_targets import bundle_target, server_target
 from lowbit.kernels.library import active_isa
 from server.harness import Server
 
@@ -38,11 +40,19 @@ def test_a_bundle(bundle):
     assert "the model expects" in lowbit("bench", bundle, "--input-shape", "X=1,2").stderr
 
 
+def test_what_cannot_be_measured_is_refused(bundle):
+    with pytest.raises(LowbitError, match="too large to make up"):
+        bundle_target(bundle, {"X": (8_000_000, 4, 8, 16)}, 1)
+    for url, cause in (("http://", "names no host"), ("http://[::1", "not an address")):
+        with pytest.raises(LowbitError, match=cause):
+            server_target(url, {}, None)
+
+
 def test_a_server(bundle, tmp_path):
     with Server(tmp_path, bundle, "--api-key", "secret") as server:
         url = server.url
         count = counted_requests(lowbit("bench", url, "--seconds", "0.05", "--api-key", "secret"))
-        stats = server.get("/v2/models/adder/stats", {"Authorization": "Bearer secret"}).json()
+        stats = server.get("/v2/models/adder/stats", {"Authorization": "Bearer secret"}).json
         assert stats["model_stats"][0]["inference_count"] > count
         assert "answered 401" in lowbit("bench", f"{url}/v2/models/adder").stderr
     assert "is the server running?" in lowbit("bench", url).stderr

@@ -161,3 +161,10 @@ def test_the_same_input_gives_the_same_bytes_in_another_process(tmp_path):
     options = ["--precision=int4", "--variable=b", "--variable=W2", "-o", tmp_path / "there.lowbit"]
     subprocess.run([sys.executable, "-m", "lowbit", "compile", source, *options], check=True, timeout=120)
     assert (tmp_path / "there.lowbit").read_bytes() == here.path.read_bytes()
+
+
+def test_numpy_numbers_count_as_numbers(tmp_path):
+    options = {"max_error": np.float32(0.5), "input_shape": {"x": (np.int64(-1), np.int32(64))}}
+    compiled = build(tmp_path, two_layers(), calibration={"x": normal(32, 64)}, **options)
+    assert compiled.report.max_error == 0.5
+    assert lowbit.Runner(compiled.path, threads=np.int64(2)).run({"x": normal(3, 64)})["y"].shape == (3, 32)

@@ -1,13 +1,38 @@
-"""Writes a file whole or not at all."""
+"""The paths that users name, and writing a file whole or not at all."""
 
+import errno
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from lowbit.errors import InvalidInputError
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With ``~`` expanded. Refuses a name that no file could have."""
+    path = Path(os.path.expanduser(name))
+    try:
+        path.lstat()
+    except ValueError as error:
+        raise InvalidInputError(f"{str(path)!r} is not a valid path ({error}).") from error
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise InvalidInputError(f"The path {str(path):.60}... is too long; shorten it.") from error
+    return path
+
+
+def check_replaceable(path: Path, inputs: Mapping[Path, str]) -> None:
+    """Refuses to write over anything but a file, or over one of ``inputs``, which says what each is."""
+    if not os.path.exists(path):
+        return
+    if not path.is_file():
+        raise InvalidInputError(f"{path} is a folder or a device; name a file.")
+    for each, meaning in inputs.items():
+        if os.path.exists(each) and path.samefile(each):
+            raise InvalidInputError(f"{path} is {meaning}; write to another path.")
 
 
 @contextmanager
@@ -27,11 +52,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def derived_file(path: Path, bundle_path: Path) -> Iterator[BinaryIO]:
     """As ``replacing``, for a file that a user named and that is made from a bundle."""
+    check_replaceable(path, {bundle_path: "the bundle itself"})
     try:
-        if path.exists() and path.samefile(bundle_path):
-            raise InvalidInputError(f"{path} is the bundle itself; write to another path.")
-        if path.exists() and not path.is_file():
-            raise InvalidInputError(f"{path} is a folder or a device; name a file.")
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             yield file

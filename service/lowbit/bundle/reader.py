@@ -12,6 +12,7 @@ from typing import BinaryIO
 import msgspec
 
 from lowbit.bundle.consistency import contradictions
+from lowbit.bundle.files import user_path
 from lowbit.bundle.manifest import FORMAT_VERSION, MANIFEST_MEMBER, Manifest
 from lowbit.errors import BundleError
 
@@ -49,7 +50,7 @@ def open_bundle(path: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
     """``verify`` reads the whole file against its checksums; skip it only for a copy already verified."""
     if not isinstance(path, str | os.PathLike):
         raise BundleError(f"The bundle is a {type(path).__name__}; pass the path of a .lowbit file.")
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         file = path.open("rb")
     except OSError as error:

@@ -1,6 +1,7 @@
 """What ``lowbit bench`` calls: a bundle in this process, or a model on a server."""
 
 import http.client
+import math
 import time
 import urllib.parse
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,7 +18,7 @@ from lowbit.api.wire.binary_data import encode_binary
 from lowbit.api.wire.datatypes import DATATYPES, DTYPES
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.samples import make_inputs
+from lowbit.bundle.samples import MOST_MADE_UP_VALUES, make_inputs
 from lowbit.bundle.signature import check_names, check_shapes
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.kernels.library import active_isa
@@ -104,7 +105,12 @@ class _Server:
     """On http.client, since a fuller client would cost more than the requests that it times."""
 
     def __init__(self, url: str, api_key: str | None) -> None:
-        parts = urllib.parse.urlsplit(url)
+        try:
+            parts = urllib.parse.urlsplit(url)
+        except ValueError as error:
+            raise InvalidInputError(f"{url} is not an address ({error}).") from error
+        if not parts.hostname:
+            raise InvalidInputError(f"{url} names no host; write it as http://localhost:8000.")
         self.host, self._secure = parts.netloc, parts.scheme == "https"
         self._prefix, marker, model = parts.path.rstrip("/").removesuffix("/infer").partition("/v2/models/")
         self._prefix = self._prefix.removesuffix("/v2")
@@ -171,6 +177,10 @@ def _feeds(
             raise InvalidInputError(f"The shape of {spec.name!r} has a free size; give every size.")
         recipes[spec.name] = msgspec.structs.replace(recipe, shape=shape)
     check_shapes(specs, {name: recipe.shape for name, recipe in recipes.items()})
+    if sum(math.prod(recipe.shape) for recipe in recipes.values()) > MOST_MADE_UP_VALUES:
+        raise InvalidInputError(
+            "The inputs are too large to make up; together they hold at most 2^27 values."
+        )
     return make_inputs(specs, recipes)
 
 

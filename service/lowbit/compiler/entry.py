@@ -2,10 +2,10 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from numpy.typing import ArrayLike
 
+from lowbit.bundle.files import user_path
 from lowbit.bundle.report import Report
 from lowbit.compiler.job import Job
 from lowbit.compiler.options import Names, parse_options
@@ -52,4 +52,4 @@ def compile(
     )
     if not isinstance(output, str | os.PathLike):
         raise InvalidInputError(f"output is a {type(output).__name__}; pass the bundle's path.")
-    return run_job(Job(source, Path(output).expanduser(), options, calibration=calibration))
+    return run_job(Job(source, user_path(output), options, calibration=calibration))

@@ -4,6 +4,7 @@ import fnmatch
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import get_args
 
 import msgspec
@@ -70,7 +71,8 @@ def parse_options(
     _check_choice("group_size", group_size, GROUP_SIZES)
     _check_choice("activations", activations, (None, "fp8"))
     _check_choice("exact", exact, (False, True))
-    if max_error is not None and not (isinstance(max_error, int | float) and 0 <= max_error < math.inf):
+    is_number = isinstance(max_error, Real) and not isinstance(max_error, bool)
+    if max_error is not None and not (is_number and 0 <= max_error < math.inf):
         raise InvalidInputError(f"max_error is {max_error!r}; pass a relative error such as 0.03.")
     return Options(
         precision=precision,
@@ -78,7 +80,7 @@ def parse_options(
         group_size=int(group_size),
         round_activations=activations is not None,
         exact=bool(exact),
-        max_error=max_error,
+        max_error=None if max_error is None else float(max_error),
         keep=_names("keep", keep),
         variables=_variables(variable),
         input_shapes=_input_shapes(input_shape),
@@ -114,10 +116,18 @@ def _variables(value: Names | Mapping[str, str]) -> dict[str, Placement]:
     return msgspec.convert(value, dict[str, Placement])
 
 
+def _plain(sizes: object) -> object:
+    """NumPy's integers as Python's."""
+    listed = sizes.tolist() if isinstance(sizes, np.ndarray) else sizes
+    if not isinstance(listed, list | tuple):
+        return listed
+    return [int(size) if isinstance(size, np.integer) else size for size in listed]
+
+
 def _input_shapes(value: Names | Mapping[str, Sequence[int]]) -> dict[str, tuple[int, ...]]:
     given: Mapping[str, object]
     if isinstance(value, Mapping):
-        given = {name: np.asarray(sizes, object).tolist() for name, sizes in value.items()}
+        given = {name: _plain(sizes) for name, sizes in value.items()}
     else:
         pairs = (text.rpartition("=") for text in _names("input_shape", value))
         given = {name: [size.strip() for size in sizes.split(",") if sizes] for name, _, sizes in pairs}

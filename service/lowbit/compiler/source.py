@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from lowbit.bundle.files import user_path
 from lowbit.compiler import hub
 from lowbit.compiler.interface import check_tensors_only
 from lowbit.compiler.serialize import tensor_over
@@ -43,7 +44,11 @@ def load_source(source: SourceLike) -> Source:
     if (address := str(source)).startswith(hub.SCHEME):
         path = hub.download(address)
         return _convert(_parse(path), path, lambda location: hub.download(address, location))
-    path = Path(source).expanduser()
+    if address.startswith(("http://", "https://")):
+        raise ModelError(
+            "The source is a web address; download the file, or write hf://OWNER/REPO/PATH.onnx."
+        )
+    path = user_path(source)
     return _convert(_parse(path), path, lambda location: _beside(path, location))
 
 

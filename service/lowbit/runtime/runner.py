@@ -24,11 +24,11 @@ class Runner:
     """
 
     def __init__(self, bundle_path: str | os.PathLike[str], threads: int = 1) -> None:
-        if not isinstance(threads, int) or not 1 <= threads <= _MOST_THREADS:
+        if not isinstance(threads, int | np.integer) or not 1 <= threads <= _MOST_THREADS:
             raise InvalidInputError(f"threads is {threads!r}; pass an integer from 1 to {_MOST_THREADS}.")
         bundle = open_bundle(bundle_path)
         self._manifest = bundle.manifest
-        self._session = Session(bundle, threads)
+        self._session = Session(bundle, int(threads))
         self._queue = ThreadPoolExecutor(1, thread_name_prefix="lowbit-runner")
 
     @property

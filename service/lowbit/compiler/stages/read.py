@@ -1,8 +1,10 @@
 """Loads the source, and runs it as it is to learn the answers that the bundle should give."""
 
+import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
+from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.bundle.samples import make_inputs
 from lowbit.compiler.calibration.data import read_samples
 from lowbit.compiler.calibration.padding import remove_padding
@@ -23,8 +25,10 @@ _MOST_EXPECTED_BYTES = 1 << 29
 
 def load(job: Job) -> None:
     source = load_source(job.source)
-    if job.output.exists() and any(job.output.samefile(path) for path in source.paths):
-        raise InvalidInputError(f"{job.output} is the source model; write the bundle to another path.")
+    inputs = dict.fromkeys(source.paths, "the source model")
+    if isinstance(job.calibration, str | os.PathLike):
+        inputs[user_path(job.calibration)] = "the calibration data"
+    check_replaceable(job.output, inputs)
     job.model, job.source_bytes = source.model, source.size_bytes
     with _as_model_error():
         normal_form.run(job.model)
