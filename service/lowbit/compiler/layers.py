@@ -75,7 +75,7 @@ def find_layers(model: ir.Model, variables: Mapping[str, np.ndarray]) -> list[La
     stored = [*model.graph.initializers.values(), *(v for v in model.graph.inputs if v.name in variables)]
     layers = []
     for value in stored:
-        array = variables[value.name] if value.name in variables else constant(value)
+        array = variables[name] if (name := value.name or "") in variables else constant(value)
         if array is None:
             continue
         readers = list(_readers(value, tuple(range(array.ndim)), ir.DataType.from_numpy(array.dtype)))
