@@ -129,3 +129,17 @@ def test_the_source_is_never_overwritten(tmp_path, name):
     with pytest.raises(lowbit.LowbitError, match="the source model"):
         lowbit.compile(path, path.with_name(name))
     assert path.with_name(name).read_bytes() == before
+
+
+def test_an_inner_value_made_an_output_by_name_alone(tmp_path):
+    model = two_layers()
+    model.graph.output.add(name="h")
+    compiled = build(tmp_path, model, "fp16").check(x=normal(3, 64))
+    assert compiled.manifest.outputs[1].dtype == "float32"
+    assert compiled.formats == ["fp16", "fp16"]
+
+
+def test_the_standard_domain_under_its_long_name(tmp_path):
+    model = two_layers()
+    model.opset_import[0].domain = "ai.onnx"
+    assert not build(tmp_path, model, "fp16").check(x=normal(3, 64)).notes

@@ -40,3 +40,20 @@ def test_a_batch_axis_freed_by_editing_the_input_stays_free(tmp_path):
     for value in (*model.graph.input, *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "batch"
     build(tmp_path, model, "fp16").check(x=normal(5, 64))
+
+
+def test_an_output_may_reuse_an_inputs_name_for_another_size(tmp_path):
+    model = parse(
+        """g (float[n, s] x) => (float[n, s] cut, float[n, s] y) {
+            cut = Slice(x, start, end, axis)  size = Shape(cut)  y = ConstantOfShape(size)
+            }""",
+        start=np.array([0]),
+        end=np.array([100]),
+        axis=np.array([1]),
+    )
+    build(tmp_path, model).check(x=normal(2, 120))
+
+
+def test_flatten_takes_an_empty_batch(tmp_path):
+    model = parse("g (float[n, a, 8] x) => (float[n, b] y) { y = Flatten(x) }")
+    build(tmp_path, model).check(x=normal(0, 3, 8))

@@ -4,7 +4,7 @@ import errno
 import os
 import secrets
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,25 +13,29 @@ from lowbit.errors import InvalidInputError
 
 def user_path(name: str | os.PathLike[str]) -> Path:
     """With ``~`` expanded. Refuses a name that no file could have."""
-    path = Path(os.path.expanduser(name))
+    path = Path(name)
+    with suppress(RuntimeError):  # No user has that name, so the ~ is part of a file's.
+        path = path.expanduser()
     try:
         path.lstat()
     except ValueError as error:
         raise InvalidInputError(f"{str(path)!r} is not a valid path ({error}).") from error
     except OSError as error:
         if error.errno == errno.ENAMETOOLONG:
-            raise InvalidInputError(f"The path {str(path):.60}... is too long; shorten it.") from error
+            raise InvalidInputError(f"The path {path!s:.60}... is too long; shorten it.") from error
+        if isinstance(error, PermissionError):
+            raise InvalidInputError(f"Cannot use {path}: {error.strerror}.") from error
     return path
 
 
 def check_replaceable(path: Path, inputs: Mapping[Path, str]) -> None:
     """Refuses to write over anything but a file, or over one of ``inputs``, which says what each is."""
-    if not os.path.exists(path):
+    if not path.exists():
         return
     if not path.is_file():
         raise InvalidInputError(f"{path} is a folder or a device; name a file.")
     for each, meaning in inputs.items():
-        if os.path.exists(each) and path.samefile(each):
+        if each.exists() and path.samefile(each):
             raise InvalidInputError(f"{path} is {meaning}; write to another path.")
 
 
@@ -52,8 +56,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 @contextmanager
 def derived_file(path: Path, bundle_path: Path) -> Iterator[BinaryIO]:
     """As ``replacing``, for a file that a user named and that is made from a bundle."""
-    check_replaceable(path, {bundle_path: "the bundle itself"})
     try:
+        check_replaceable(path, {bundle_path: "the bundle itself"})
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as file:
             yield file

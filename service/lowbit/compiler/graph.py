@@ -17,7 +17,7 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
 
 
 def opset(model: ir.Model) -> int:
-    return model.opset_imports.get("", model.opset_imports.get("ai.onnx", 0))
+    return model.opset_imports.get("", 0)
 
 
 def operand(node: ir.Node, index: int) -> ir.Value:

@@ -13,16 +13,15 @@ from lowbit.errors import InvalidInputError, ModelError
 
 
 def check_tensors_only(graph: onnx.GraphProto) -> None:
-    weights = {tensor.name for tensor in graph.initializer}
     for role, values in (("input", graph.input), ("output", graph.output)):
         for value in values:
-            if not value.type.HasField("tensor_type") and value.name not in weights:
+            if value.type.WhichOneof("value") not in (None, "tensor_type"):
                 raise _not_a_tensor(value.name, role)
 
 
 def _not_a_tensor(name: str | None, role: str) -> ModelError:
     return ModelError(
-        f"The {role} {name!r} is not a tensor of a stated type, and lowbit serves only tensors;"
+        f"The {role} {name!r} is not a tensor, and lowbit serves only tensors;"
         " export the model without sequences, maps or optionals (for scikit-learn, zipmap=False)."
     )
 
@@ -32,6 +31,8 @@ def tensor_specs(values: Iterable[ir.Value], role: str) -> tuple[TensorSpec, ...
 
 
 def _tensor_spec(value: ir.Value, role: str) -> TensorSpec:
+    if value.type is None:
+        raise ModelError(f"The {role} {value.name!r} has no type; state one in the model.")
     if not isinstance(value.type, ir.TensorType):
         raise _not_a_tensor(value.name, role)
     dtype = "string" if value.type.dtype == ir.DataType.STRING else value.type.dtype.numpy().name

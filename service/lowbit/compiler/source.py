@@ -22,7 +22,7 @@ _LOOKALIKES = {
     b"version https://git-lfs": "is a Git LFS pointer; run `git lfs pull`",
     b"PK\x03\x04": "is a zip archive, such as a bundle or a PyTorch checkpoint; pass an .onnx file",
     b"\x1f\x8b": "is compressed; unpack it with gunzip",
-    b"<": "is a web page; download the file itself",
+    **dict.fromkeys((b"<!", b"<html"), "is a web page; download the file itself"),
 }
 
 
@@ -73,7 +73,9 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         return onnx.ModelProto.FromString(data)
     except DecodeError as error:
-        raise ModelError(f"{path.name} is not an ONNX model, or is cut short; export it again.") from error
+        raise ModelError(
+            f"{path.name} is not an ONNX model in binary form, or is cut short; export it again."
+        ) from error
 
 
 def _convert(proto: onnx.ModelProto, path: Path | None, locate: Callable[[str], Path]) -> Source:

@@ -9,8 +9,8 @@ from lowbit.compiler.interface import stated_size
 def forget_doubtful_sizes(model: ir.Model) -> None:
     """Afterwards, sizes that share a name are equal in every run. Inference finds the true ones again.
 
-    Inputs may use one name for sizes that differ, and some exporters write -1 for a free size. A model whose
-    batch axis was freed by editing its inputs still states a batch of 1 inside.
+    Inputs and outputs may use one name for sizes that differ, and some exporters write -1 for a free size.
+    A model whose batch axis was freed by editing its inputs still states a batch of 1 inside.
     """
     names, is_reused, has_free_batch = set[str](), False, False
     for value in model.graph.inputs:
@@ -30,7 +30,7 @@ def forget_doubtful_sizes(model: ir.Model) -> None:
         if value.shape is None:
             continue
         sizes = list(map(stated_size, value.shape))
-        if is_reused:
+        if is_reused or value.is_graph_output():
             sizes = [None if isinstance(size, str) else size for size in sizes]
         if has_free_batch and sizes[:1] == [1] and len(sizes) > 1:
             sizes[0] = None

@@ -4,7 +4,7 @@ before: Conv(x, W) -> BatchNormalization        Reshape(x, Concat(constants))   
 after:  Conv(x, W', b')                         Reshape(x, constant)                x
 
 onnxscript's own ``optimize`` is not used: it takes any number near 0 or 1 for 0 or 1, and so drops an
-epsilon of 1e-12.
+epsilon of 1e-12. Nor is its rule for Flatten, which makes a Reshape that refuses an empty batch.
 """
 
 import sys
@@ -35,7 +35,6 @@ _RULES = rewriter.RewriteRuleSet(
         rules.no_op_transpose_rule,
         rules.no_op_static_scatter_nd_rule,
         rules.no_op_dynamic_scatter_nd_rule,
-        rules.flatten_to_reshape_rule,
         rules.reshape_reshape_rule,
         rules.transpose_transpose_rule,
         rules.unsqueeze_unsqueeze_rule,

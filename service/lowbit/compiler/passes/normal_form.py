@@ -1,7 +1,7 @@
 """The form that the rest of the compiler relies on; unlike the passes, it cannot be skipped.
 
 Functions are inlined, every constant is an initializer of the main graph and not also an input, names are
-unique, nodes are in order, and nothing is unused.
+unique, nodes are in order, nothing is unused, and the standard domain is named "".
 """
 
 import onnx_ir as ir
@@ -12,6 +12,8 @@ _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 
 def run(model: ir.Model) -> None:
     model.ir_version = max(model.ir_version, _FIRST_IR_WITH_PLAIN_INITIALIZERS)
+    if "ai.onnx" in model.opset_imports:
+        model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx"))
     common.RemoveInitializersFromInputsPass()(model)
     common.InlinePass()(model)
     common.NameFixPass()(model)
@@ -19,6 +21,8 @@ def run(model: ir.Model) -> None:
     common.LiftSubgraphInitializersToMainGraphPass()(model)
     common.ClearMetadataAndDocStringPass()(model)
     tidy(model)
+    if any(value.type is None for value in model.graph.outputs):  # An inner value, exposed by name alone.
+        common.ShapeInferencePass(check_type=False, strict_mode=False)(model)
 
 
 def tidy(model: ir.Model) -> None:
