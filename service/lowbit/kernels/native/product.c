@@ -13,16 +13,18 @@ enum {
 typedef struct {
     const lb_product *product;
     const lb_isa *isa;
+    lb_window window;
     lb_row_kind kind;
     size_t taps, row_bytes, block_rows, block_panels, panel_blocks;
     const uint8_t *rounded;      /* the input's rows as `kind` */
     const uint8_t *zeros;        /* a row of padding, of any kind */
     const uint8_t *needs_floats; /* for each input row; NULL when none does */
-    ptrdiff_t *sources; /* [tap][output row]: the input row, or -1 for padding; NULL without a window */
 } plan;
 
+/* Output rows, and where each one's window starts. Places before the image wrap around, so that one
+ * comparison finds the padding on both sides. */
 typedef struct {
-    size_t count, indices[BLOCK_ROWS];
+    size_t count, indices[BLOCK_ROWS], tops[BLOCK_ROWS], lefts[BLOCK_ROWS], sources[BLOCK_ROWS];
 } row_list;
 
 static lb_row_kind fastest_kind(const lb_product *p) {
@@ -31,22 +33,31 @@ static lb_row_kind fastest_kind(const lb_product *p) {
     return p->weights.format == LB_E4M3FNUZ || p->weights.format == LB_E4M3FN ? LB_INT16_ROWS : LB_FLOAT_ROWS;
 }
 
-static void map_window(const lb_window *w, size_t images, ptrdiff_t *source) {
-    for (size_t tap = 0; tap < w->kernel[0] * w->kernel[1]; tap++) {
-        /* Positions before the image wrap around, so one comparison finds the padding on both sides. */
-        size_t top = tap / w->kernel[1] * w->dilations[0] - w->pads_before[0];
-        size_t left = tap % w->kernel[1] * w->dilations[1] - w->pads_before[1];
-        for (size_t image = 0; image < images; image++)
-            for (size_t i = 0, y = top; i < w->output[0]; i++, y += w->strides[0])
-                for (size_t j = 0, x = left; j < w->output[1]; j++, x += w->strides[1])
-                    *source++ = y < w->input[0] && x < w->input[1]
-                                    ? (ptrdiff_t)((image * w->input[0] + y) * w->input[1] + x)
-                                    : -1;
+static void list_rows(const lb_window *w, size_t first, size_t end, row_list *rows) {
+    size_t j = first % w->output[1], i = first / w->output[1] % w->output[0];
+    size_t image = first / w->output[1] / w->output[0];
+    rows->count = end - first;
+    for (size_t n = 0; n < rows->count; n++) {
+        const size_t top = i * w->strides[0] - w->pads_before[0],
+                     left = j * w->strides[1] - w->pads_before[1];
+        rows->indices[n] = first + n;
+        rows->tops[n] = top;
+        rows->lefts[n] = left;
+        rows->sources[n] = (image * w->input[0] + top) * w->input[1] + left;
+        if (++j == w->output[1]) j = 0, i++;
+        if (i == w->output[0]) i = 0, image++;
     }
 }
 
-static ptrdiff_t source_row(const plan *s, size_t tap, size_t row) {
-    return s->sources ? s->sources[tap * s->product->output_rows + row] : (ptrdiff_t)row;
+/* What each listed row reads at one tap of its window: an input row, or `padding`. */
+static void point_at_tap(const lb_window *w, const row_list *rows, size_t tap, const uint8_t *base,
+                         size_t row_bytes, const uint8_t *padding, const uint8_t **pointers) {
+    const size_t down = tap / w->kernel[1] * w->dilations[0], right = tap % w->kernel[1] * w->dilations[1];
+    const size_t height = w->input[0], width = w->input[1], shift = down * width + right;
+    for (size_t n = 0, count = rows->count; n < count; n++)
+        pointers[n] = rows->tops[n] + down < height && rows->lefts[n] + right < width
+                          ? base + (rows->sources[n] + shift) * row_bytes
+                          : padding;
 }
 
 typedef struct {
@@ -122,10 +133,7 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
     lb_chunk chunk = {.panel_bytes = w->panel_bytes, .rows = pointers, .row_count = rows->count};
     size_t start = lb_depth_offset(w, 0);
     for (size_t tap = 0; tap < s->taps; tap++) {
-        for (size_t i = 0; i < rows->count; i++) {
-            ptrdiff_t source = source_row(s, tap, rows->indices[i]);
-            pointers[i] = source < 0 ? s->zeros : base + (size_t)source * row_bytes;
-        }
+        point_at_tap(&s->window, rows, tap, base, row_bytes, s->zeros, pointers);
         for (size_t k = 0; k < p->input_width; k += chunk_depth) {
             chunk.depth = lb_min(chunk_depth, p->input_width - k);
             chunk.row_offset_bytes = lb_row_bytes(w, kind, k);
@@ -166,53 +174,64 @@ static void multiply_rows(const plan *s, lb_row_kind kind, const row_list *rows,
     }
 }
 
+/* Moves the rows that read anything which integers would not do justice to `careful`. */
+static void set_aside(const plan *s, row_list *rows, row_list *careful) {
+    const uint8_t *flags[BLOCK_ROWS];
+    bool needs_floats[BLOCK_ROWS] = {false};
+    const size_t count = rows->count;
+    for (size_t tap = 0; tap < s->taps; tap++) {
+        point_at_tap(&s->window, rows, tap, s->needs_floats, 1, s->zeros, flags);
+        for (size_t n = 0; n < count; n++) needs_floats[n] |= *flags[n] != 0;
+    }
+    rows->count = 0;
+    for (size_t n = 0; n < count; n++) {
+        row_list *list = needs_floats[n] ? careful : rows;
+        const size_t at = list->count++;
+        list->indices[at] = rows->indices[n];
+        list->tops[at] = rows->tops[n];
+        list->lefts[at] = rows->lefts[n];
+        list->sources[at] = rows->sources[n];
+    }
+}
+
 static void multiply_block(void *argument, size_t task) {
     const plan *s = argument;
     const size_t first_row = task / s->panel_blocks * s->block_rows;
     const size_t first_panel = task % s->panel_blocks * s->block_panels;
-    row_list fast, careful;
-    fast.count = careful.count = 0;
-    for (size_t row = first_row; row < lb_min(first_row + s->block_rows, s->product->output_rows); row++) {
-        row_list *list = &fast;
-        for (size_t tap = 0; tap < s->taps && s->needs_floats; tap++) {
-            ptrdiff_t source = source_row(s, tap, row);
-            if (source >= 0 && s->needs_floats[source]) list = &careful;
-        }
-        list->indices[list->count++] = row;
-    }
     const size_t end_panel = lb_min(first_panel + s->block_panels, lb_panel_count(&s->product->weights));
+    row_list fast, careful;
+    careful.count = 0;
+    list_rows(&s->window, first_row, lb_min(first_row + s->block_rows, s->product->output_rows), &fast);
+    if (s->needs_floats) set_aside(s, &fast, &careful);
     multiply_rows(s, s->kind, &fast, first_panel, end_panel);
     multiply_rows(s, LB_FLOAT_ROWS, &careful, first_panel, end_panel);
 }
 
 bool lb_multiply(const lb_product *p, lb_threads threads) {
     if (!p->output_rows) return true;
-    const lb_window *window = p->window;
+    const lb_window one_tap = {{1, p->input_rows}, {1, p->output_rows}, {1, 1}, {1, 1}, {1, 1}, {0, 0}};
+    const lb_window *window = p->window ? p->window : &one_tap;
     const size_t row_blocks = lb_ceil_div(p->output_rows, BLOCK_ROWS);
     plan s = {
         .product = p,
         .isa = lb_active_isa(),
         .kind = fastest_kind(p),
-        .taps = window ? window->kernel[0] * window->kernel[1] : 1,
+        .window = *window,
+        .taps = window->kernel[0] * window->kernel[1],
         .block_rows = lb_ceil_div(p->output_rows, row_blocks),
         /* Few rows make few tasks, which threads share out more evenly when they are narrow. */
         .block_panels = p->output_rows <= FEW_ROWS ? LB_CHUNK_PANELS : BLOCK_PANELS,
     };
     s.panel_blocks = lb_ceil_div(lb_panel_count(&p->weights), s.block_panels);
     s.row_bytes = lb_row_bytes(&p->weights, s.kind, p->input_width);
-    const size_t source_bytes = window ? s.taps * p->output_rows * sizeof(ptrdiff_t) : 0;
-    const size_t zero_bytes = window ? p->input_width * sizeof(float) + s.row_bytes : 0;
-    uint8_t *scratch = malloc(source_bytes + zero_bytes + (p->rounded ? 0 : lb_rounded_bytes(p)) + 1);
+    const size_t zero_bytes = p->window ? p->input_width * sizeof(float) + s.row_bytes : 0;
+    uint8_t *scratch = malloc(zero_bytes + (p->rounded ? 0 : lb_rounded_bytes(p)) + 1);
     if (!scratch) return false;
-    s.zeros = memset(scratch + source_bytes, 0, zero_bytes);
-    if (!p->rounded) lb_round_input(p, scratch + source_bytes + zero_bytes, threads);
-    s.rounded = p->rounded ? p->rounded : scratch + source_bytes + zero_bytes;
+    s.zeros = memset(scratch, 0, zero_bytes);
+    if (!p->rounded) lb_round_input(p, scratch + zero_bytes, threads);
+    s.rounded = p->rounded ? p->rounded : scratch + zero_bytes;
     if (s.kind != LB_FLOAT_ROWS && memchr(s.rounded + p->input_rows * s.row_bytes, true, p->input_rows))
         s.needs_floats = s.rounded + p->input_rows * s.row_bytes;
-    if (window) {
-        s.sources = (ptrdiff_t *)scratch;
-        map_window(window, p->output_rows / (window->output[0] * window->output[1]), s.sources);
-    }
     threads.run(threads.pool, multiply_block, row_blocks * s.panel_blocks, &s);
     free(scratch);
     return true;
