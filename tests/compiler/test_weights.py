@@ -196,3 +196,19 @@ def test_conv(tmp_path, w_shape, attributes, why_decoded):
     assert compiled.formats == ["fp16"]
     assert ("ai.lowbit.Conv" in compiled.operators) == (why_decoded is None)
     assert why_decoded is None or why_decoded in compiled.layers["W"].reason
+
+
+@pytest.mark.parametrize(("condition", "output"), [("c", "h"), ("always", "picked")])
+def test_a_branch_that_is_removed_no_longer_reads_its_weight(tmp_path, condition, output):
+    model = parse(
+        f"""g (float[n, 64] x, bool c) => (float[n, 32] y) {{
+            h = MatMul(x, W)  r = Relu(x)
+            picked = If<then_branch = a () => (float[n, 32] p) {{ p = Relu(h) }},
+                        else_branch = b () => (float[n, 32] q) {{ q = MatMul(r, W) }}>({condition})
+            y = Neg({output})
+        }}""",
+        W=normal(64, 32),
+        always=True,
+    )
+    compiled = build(tmp_path, model, "fp16").check(x=normal(3, 64), c=np.array(True))
+    assert compiled.operators == ["ai.lowbit.MatMul", "Neg"]

@@ -74,7 +74,10 @@ def lift_variables(model: ir.Model, names: Iterable[str]) -> dict[str, np.ndarra
     for name in names:
         if name not in initializers:
             close = difflib.get_close_matches(name, list(initializers), cutoff=0.0)
-            raise InvalidInputError(f"The model has no weight {name!r} to make a variable; it has {close}.")
+            raise InvalidInputError(
+                f"The model has no weight {name!r} that an output depends on, to make a variable;"
+                f" the nearest names are {close}."
+            )
         value = initializers.pop(name)
         tensor = cast(ir.TensorProtocol, value.const_value)
         value.const_value, value.dtype, value.shape = None, tensor.dtype, ir.Shape(tensor.shape.numpy())

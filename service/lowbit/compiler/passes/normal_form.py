@@ -28,4 +28,17 @@ def run(model: ir.Model) -> None:
 def tidy(model: ir.Model) -> None:
     common.TopologicalSortPass()(model)
     common.RemoveUnusedNodesPass()(model)
+    while _detach_removed_readers(model):
+        common.RemoveUnusedNodesPass()(model)
     common.NameFixPass()(model)
+
+
+def _detach_removed_readers(model: ir.Model) -> bool:
+    """The nodes inside a removed If or Loop still count as readers of outer values. True if any did."""
+    live = set(model.graph.all_nodes())
+    values = [value for node in live for value in node.outputs]
+    values += [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]
+    stale = [use for value in values for use in value.uses() if use.node not in live]
+    for node, index in stale:
+        node.replace_input_with(index, None)
+    return bool(stale)
