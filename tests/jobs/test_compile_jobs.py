@@ -1,12 +1,14 @@
 """Compiling over HTTP."""
 
 import io
+import sys
 
 import numpy as np
 import onnx
 import pytest
 from onnx import numpy_helper, parser
 
+from server import bundles
 from server.harness import Server, form, is_gone, wait_for
 
 W = np.random.default_rng(0).standard_normal((64, 64), np.float32)
@@ -125,3 +127,13 @@ def test_a_compile_has_a_deadline(tmp_path):
         job = server.compile("m", model=MODEL).ok(202)
         server.result(job).expect(504, "deadline_exceeded", "--compile-timeout-seconds")
         assert not server.workers()
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limit")
+def test_a_compile_has_a_memory_limit(tmp_path):
+    large = bundles.adding(np.ones((12_000_000, 3), np.float32)).SerializeToString()
+    with Server(tmp_path, "--max-compile-memory-bytes", "400MB") as server:
+        job = server.compile("large", model=large).ok(202)
+        server.result(job).expect(400, "invalid_model", "--max-compile-memory-bytes")
+        server.result(server.compile("m", model=MODEL).ok(202)).ok()

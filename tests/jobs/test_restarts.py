@@ -53,3 +53,21 @@ def test_sigterm_answers_long_polls_and_hands_jobs_back(tmp_path):
     with Server(tmp_path, "m.lowbit") as server:
         server.get(f"/v2/jobs/{job['id']}").expect(503, "not_ready", "schema 99", "upgrade")
         assert server.infer("m", lookup_feeds(2))["y"] == 3
+
+
+@pytest.mark.slow
+def test_jobs_that_each_kill_a_worker_all_fail_and_the_model_recovers(tmp_path):
+    model = bundles.slow_lookup(tmp_path / "m.lowbit", batchable=False)
+    with Server(tmp_path, model, "--workers", 1) as server:
+        jobs = [server.submit("m", lookup_feeds(0, FOREVER)).ok(202) for _ in range(3)]
+        for deaths in range(1, 7):
+            wait_for(lambda: server.metric("lowbit_workers") == 1)
+            (worker,) = server.workers()
+            busy = worker.cpu_times().user + 0.1
+            wait_for(lambda worker=worker, busy=busy: worker.cpu_times().user > busy)
+            worker.kill()
+            wait_for(lambda deaths=deaths: server.metric("lowbit_worker_deaths_total") == deaths)
+        for job in jobs:
+            assert server.job(job, wait=5)["error"]["code"] == "worker_crashed"
+        wait_for(lambda: server.get("/v2/models/m/ready").status == 200)
+        assert server.infer("m", lookup_feeds(1))["y"] == bundles.TABLE[1]

@@ -80,6 +80,17 @@ def test_a_foreign_origin_is_refused(locked):
     locked.get("/metrics", renamed_loopback).expect(403, "forbidden", "--trusted-origins")
 
 
+def test_keyless_admin_routes_answer_only_under_a_loopback_name(server, locked):
+    download = "/v2/repository/models/scale/versions/1"
+    for host in ("localhost:8000", "127.0.0.1", "[::1]:8000"):
+        assert server.get(download, {"Host": host}).status == 200
+    for host in ("other.example:8000", "localhost.example", "["):
+        server.get(download, {"Host": host}).expect(403, "forbidden", "--admin-key")
+    assert server.get("/v2/models/scale", {"Host": "other.example"}).status == 200
+    assert locked.get(download, bearer(ADMIN_KEY) | {"Host": "other.example"}).status == 200
+    Access(Settings(trusted_origins="https://app.example/")).check_host(b"App.example")
+
+
 def test_logs_carry_the_request_id_and_never_a_key(locked):
     request_id = locked.post("scale", envelope({}), bearer(API_KEY)).headers["X-Request-ID"]
     (entry,) = wait_for(lambda: [entry for entry in locked.log() if entry.get("request_id") == request_id])

@@ -231,3 +231,9 @@ def test_request_ids(server):
     )
     made_up = {server.get("/v2", {"X-Request-ID": "x" * 500}).headers["X-Request-ID"] for _ in range(3)}
     assert len(made_up) == 3
+
+
+def test_a_wrong_method_is_told_all_the_right_ones(server):
+    answer = server.call("POST", "/v2/models/scale/variables/a/b")
+    answer.expect(405, "method_not_allowed")
+    assert answer.headers["Allow"] == "GET, PUT, DELETE"

@@ -164,3 +164,14 @@ def test_a_stuck_worker_exits_when_the_server_is_killed(tmp_path):
         worker = wait_until_running(server)
         server.process.kill()
         wait_for(lambda: is_gone(worker))
+
+
+@pytest.mark.slow
+def test_a_load_repairs_a_version_whose_private_copy_was_deleted(tmp_path):
+    with serve_lookup(tmp_path, "--workers", 1) as server:
+        (copy,) = server.data_dir.glob("cache/*.lowbit")
+        copy.unlink()
+        server.workers()[0].kill()
+        wait_for(lambda: server.get("/v2/models/lookup/ready").status == 503)
+        server.change("lookup", "load").ok()
+        assert server.infer("lookup", lookup_feeds(1))["y"] == TABLE[1]

@@ -117,7 +117,7 @@ def test_a_long_mixed_run_has_no_error_and_no_growth(tmp_path, show):
         clients = dict(infer=3, misbehave=1, run_jobs=1, compile=1, swap=1, write=1, observe=1)  # noqa: C408
         with contextlib.ExitStack() as stack:
             rounds = {
-                name: stack.enter_context(steady_load(getattr(traffic, name), count, SECONDS))
+                name: stack.enter_context(steady_load(getattr(traffic, name), count, SECONDS + 300))
                 for name, count in clients.items()
             }
             for _ in range(int(SECONDS)):

@@ -1,5 +1,6 @@
-"""Who may call what: keys in two roles, and the Origin check that keeps web pages out."""
+"""Who may call what: keys in two roles, and the Origin and Host checks that keep web pages out."""
 
+import contextlib
 import enum
 import hashlib
 import hmac
@@ -61,6 +62,19 @@ class Access:
             raise ForbiddenError(
                 f"The web origin {origin!r} is refused; list it in --trusted-origins if it is yours."
             )
+
+    def check_host(self, host_header: bytes) -> None:
+        """For admin routes. A page that points its own name at 127.0.0.1 sends no Origin with a GET."""
+        host = host_header.decode("latin-1").lower()
+        if self._admin_key is not None or not host or {f"http://{host}", f"https://{host}"} & self._origins:
+            return
+        with contextlib.suppress(ValueError):
+            if is_loopback(urlsplit(f"//{host}").hostname or ""):
+                return
+        raise ForbiddenError(
+            f"Without a key this route answers only as localhost, not as {host!r}; start the server with"
+            " --admin-key, or list that origin in --trusted-origins."
+        )
 
     def _role_of(self, authorization: bytes) -> Role | None:
         scheme, _, key = authorization.partition(b" ")

@@ -3,10 +3,11 @@
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.routing import Match
 from starlette.types import ASGIApp
 
 from lowbit.api.access import Access
-from lowbit.api.errors import error_reply, translate
+from lowbit.api.errors import MethodError, error_reply, translate
 from lowbit.api.gate import Gate
 from lowbit.api.routes import health, jobs, models, pages, quantize, repository, statistics, variables
 from lowbit.errors import LowbitError
@@ -25,6 +26,7 @@ _ROUTERS = (
     variables.router,
     pages.router,
 )
+_METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -49,6 +51,12 @@ def create_app(service: Service) -> ASGIApp:
 async def _answer_error(request: Request, cause: Exception) -> Response:
     error = request.scope["lowbit.exchange"].error = translate(cause, request.scope)
     reply = error_reply(error)
-    if isinstance(cause, HTTPException):
-        reply.headers.update(cause.headers or {})
+    if isinstance(error, MethodError):
+        reply.headers["Allow"] = ", ".join(method for method in _METHODS if _takes(request, method))
     return reply
+
+
+def _takes(request: Request, method: str) -> bool:
+    """Starlette's own Allow header knows only the first route that has the path."""
+    scope = {**request.scope, "method": method}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)

@@ -28,7 +28,9 @@ class Job(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
-    expires_at: datetime | None = Field(description="When a finished job and its result are deleted.")
+    expires_at: datetime | None = Field(
+        description="When a finished job and its result are deleted, at the latest."
+    )
     progress: Progress | None = Field(description="Of a running compile.")
     error: JobError | None
 

@@ -52,6 +52,8 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
 
     async def check_key(request: Request, exchange: ExchangeOf) -> None:
         request.app.state.access.check_key(role, exchange.headers.get(b"authorization"))
+        if role is Role.ADMIN:
+            request.app.state.access.check_host(exchange.headers.get(b"host", b""))
 
     return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[Depends(scheme), Depends(check_key)])
 

@@ -102,7 +102,12 @@ class Dispatcher:
         self._dispatch()
 
     def on_pool_down(self) -> None:
-        self.fail_all(f"The workers of {self.pool.plan.label} keep dying; see the server's log.")
+        message = f"The workers of {self.pool.plan.label} keep dying; see the server's log."
+        for request in self._requests():
+            # A job would come back with its death forgotten, and could kill workers for ever.
+            if not (request.background and request.deaths):
+                _fail(request, NotReadyError(message))
+        self._batcher.drop_finished()
 
     def _requests(self) -> Iterator[Request]:
         yield from self._batcher

@@ -41,10 +41,10 @@ class Reconciler:
         await registry.unload(name, *self._surplus(listing))
 
     async def load(self, found: Found) -> None:
-        """Does nothing if these bytes are loaded already."""
-        if self._is_loaded(found):
-            return
+        """Does nothing if these bytes are being served already. A version that is down starts afresh."""
         key = (found.source.name, found.source.version)
+        if self._registry.serves(*key, found.digest):
+            return
         try:
             await self._registry.load(found.source)
         except LowbitError:

@@ -45,6 +45,10 @@ class Registry:
     def loaded(self, name: str, version: int) -> ServedModel | None:
         return self._routes.get(name, {}).get(version)
 
+    def serves(self, name: str, version: int, digest: str | None) -> bool:
+        model = self.loaded(name, version)
+        return model is not None and model.ready and model.bundle.digest == digest
+
     def default_version(self, name: str) -> int | None:
         return self.pins.get(name) or max(self._routes.get(name, ()), default=None)
 

@@ -98,8 +98,7 @@ class Repository:
                 return self._shelf.put(name, version, staged)  # over a twin too, which may be damaged
 
             await self._reconciler.apply(listing)  # another server may have pinned a version
-            loaded = self._registry.loaded(name, version)
-            if loaded is None or loaded.bundle.digest != digest:
+            if not self._registry.serves(name, version, digest):
                 await self._registry.load(Source(name, version, staged), keep)
                 self._reconciler.forget_failures(name)
             return version

@@ -82,6 +82,9 @@ class Settings:
     )
     max_jobs: int = _option(10000, "Jobs", "Unfinished jobs for each model.", 1)
     max_jobs_bytes: Bytes = _option(4096 * _MIB, "Jobs", "Bytes of unfinished jobs for each model.", 1)
+    max_results_bytes: Bytes = _option(
+        4096 * _MIB, "Jobs", "Bytes of all finished jobs; past it, the oldest are deleted early.", 1
+    )
 
     api_key: str | None = _option(None, "Access", "Key for calling models.", shown=False)
     admin_key: str | None = _option(None, "Access", "Key for calling and changing models.", shown=False)
@@ -117,6 +120,9 @@ class Settings:
     max_json_depth: int = _option(64, "Limits", "Nesting of arrays and objects in a body.", 4)
     max_worker_memory_bytes: Bytes | None = _option(
         None, "Limits", "Private memory that a worker may allocate; shared weights do not count.", 1
+    )
+    max_compile_memory_bytes: Bytes | None = _option(
+        None, "Limits", "Private memory that a compile job may allocate.", 1
     )
 
     def __post_init__(self) -> None:

@@ -2,7 +2,6 @@
 
 import contextlib
 import gc
-import resource
 import signal
 import socket
 import sys
@@ -14,7 +13,7 @@ from lowbit.errors import LowbitError
 from lowbit.kernels.library import helper_threads
 from lowbit.workers.executor import Executor
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
-from lowbit.workers.lifetime import exit_with_server
+from lowbit.workers.lifetime import exit_with_server, limit_memory
 from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, Step, ToWorker, UseVariables
 
 _READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
@@ -45,9 +44,7 @@ def _serve(channel: _Channel) -> None:
     load = next(messages, None)
     if not isinstance(load, Load):
         return
-    if load.max_memory_bytes is not None:
-        # This counts private writable memory, and so leaves out the shared, mapped weights.
-        resource.setrlimit(resource.RLIMIT_DATA, (load.max_memory_bytes, load.max_memory_bytes))
+    limit_memory(load.max_memory_bytes)
     try:
         executor = Executor(load)
     except (LowbitError, MemoryError) as error:

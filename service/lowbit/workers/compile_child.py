@@ -18,9 +18,13 @@ from lowbit.compiler.options import parse_options
 from lowbit.compiler.pipeline import run_job
 from lowbit.errors import LowbitError, ModelError
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal
-from lowbit.workers.lifetime import exit_with_server
+from lowbit.workers.lifetime import exit_with_server, limit_memory
 
 _NICENESS = 10  # inference comes first
+_OUT_OF_MEMORY = (
+    "Compiling ran out of memory; raise --max-compile-memory-bytes if it is set, or compile the model"
+    " yourself and upload the bundle."
+)
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
@@ -35,9 +39,11 @@ def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
 
 
 def _refuse_external_data(path: Path) -> None:
+    data = path.read_bytes()
     try:
-        model = onnx.ModelProto.FromString(path.read_bytes())
-    except (DecodeError, OSError):
+        model = onnx.ModelProto.FromString(data)
+    except DecodeError:
+        bytes(2 * len(data))  # protobuf reports lack of memory as damage; this then raises MemoryError
         return  # the compiler explains what is wrong with the file
     for tensor in _tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
@@ -60,6 +66,7 @@ def main() -> None:
     def tell(event: Progress | Refusal) -> None:
         events.write(msgspec.json.encode(event) + b"\n")
 
+    limit_memory(order.max_memory_bytes)
     try:
         _refuse_external_data(Path(order.model_path))
         job = Job(
@@ -75,11 +82,7 @@ def main() -> None:
         code = error.code if isinstance(error, LowbitError) and not disk_full else None
         tell(Refusal(str(error).encode(errors="backslashreplace").decode(), code))
     except MemoryError:
-        tell(
-            Refusal(
-                "Compiling ran out of memory; compile it elsewhere and upload the bundle.", ModelError.code
-            )
-        )
+        tell(Refusal(_OUT_OF_MEMORY, ModelError.code))
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ class CompileOrder(msgspec.Struct):
     calibration_path: str | None
     output_path: str
     options: dict[str, Any]
+    max_memory_bytes: int | None
 
 
 class Progress(msgspec.Struct, tag=True, frozen=True):
@@ -59,8 +60,8 @@ async def compile_apart(
             on_progress(event)
         if status := await process.wait():
             return Refusal(
-                f"The compiler {describe_exit(status)}, perhaps for lack of memory; see the server's log, or"
-                " compile the model yourself and upload the bundle.",
+                f"The compiler {describe_exit(status)}, perhaps for lack of memory; see the server's log and"
+                " --max-compile-memory-bytes, or compile the model yourself and upload the bundle.",
                 ModelError.code,
             )
         return None

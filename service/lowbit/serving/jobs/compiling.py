@@ -33,6 +33,7 @@ class Compiles:
         self._repository = repository
         self._staging = staging
         self._timeout_seconds = settings.compile_timeout_seconds
+        self._max_memory_bytes = settings.max_compile_memory_bytes
         self._root = settings.data_dir.absolute() / "compiles"
 
     def keep(self, upload: Path, job_id: str) -> tuple[bytes, str, int]:
@@ -75,6 +76,7 @@ class Compiles:
                 str(calibration) if calibration.exists() else None,
                 str(output),
                 msgspec.json.decode(claim.payload),
+                self._max_memory_bytes,
             )
             try:
                 async with asyncio.timeout(self._timeout_seconds):

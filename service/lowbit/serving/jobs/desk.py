@@ -164,4 +164,7 @@ def _found(job: Job | None) -> Job:
 
 
 def _no_job() -> NotFoundError:
-    return NotFoundError("There is no job with this id; a finished one is deleted after --job-ttl-seconds.")
+    return NotFoundError(
+        "There is no job with this id; a finished one is deleted after --job-ttl-seconds, or sooner past"
+        " --max-results-bytes."
+    )

@@ -4,7 +4,7 @@ Every method blocks. Rows that another server has locked are skipped, never wait
 """
 
 import secrets
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import sqlalchemy as sql
 
@@ -40,6 +40,7 @@ class Leases:
         self._store = store
         self._database = store.database
         self._lease_seconds = settings.job_lease_seconds
+        self._max_results_bytes = settings.max_results_bytes
         self._server = secrets.token_hex(8)
 
     def survey(self) -> list[Backlog]:
@@ -54,13 +55,9 @@ class Leases:
         """The oldest queued jobs. The last one may take them past ``max_bytes``."""
         oldest = _some((jobs.c.state == "queued") & (jobs.c.target == target)).add_columns(jobs.c.size_bytes)
         with self._database.writing() as connection:
-            numbers = []
-            for number, size_bytes in connection.execute(
-                oldest.order_by(jobs.c.number).limit(max_jobs)
-            ).all():
-                if max_bytes > 0:
-                    numbers.append(number)
-                max_bytes -= size_bytes
+            numbers = _first_to_reach(
+                max_bytes, connection.execute(oldest.order_by(jobs.c.number).limit(max_jobs))
+            )
             if not numbers:
                 return []
             now, lease = self._database.now(connection), secrets.token_hex(8)
@@ -124,13 +121,37 @@ class Leases:
                 self._store.finish(connection, jobs.c.number.in_(_some(old)), _STRANDED)
 
     def purge(self) -> bool:
-        """Deletes expired jobs and old offers. True if more may be left."""
+        """Deletes old offers, expired jobs, and those past --max-results-bytes. True if more may be left."""
         with self._database.writing() as connection:
             now = self._database.now(connection)
             long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
             connection.execute(offers.delete().where(offers.c.made_at < long_ago))
             expired = jobs.c.number.in_(_some(jobs.c.expires_at <= now))
-            return connection.execute(jobs.delete().where(expired)).rowcount == _ROWS_AT_ONCE
+            if connection.execute(jobs.delete().where(expired)).rowcount == _ROWS_AT_ONCE:
+                return True
+            return self._make_room(connection)
+
+    def _make_room(self, connection: sql.Connection) -> bool:
+        """The newest result stays, whatever its size."""
+        finished = jobs.c.expires_at.is_not(None)
+        totals = sql.select(sql.func.sum(jobs.c.size_bytes), sql.func.max(jobs.c.expires_at)).where(finished)
+        size_bytes, newest = connection.execute(totals).one()
+        excess_bytes = (size_bytes or 0) - self._max_results_bytes
+        if excess_bytes <= 0:
+            return False
+        oldest = _some(jobs.c.expires_at < newest).add_columns(jobs.c.size_bytes).order_by(jobs.c.expires_at)
+        numbers = _first_to_reach(excess_bytes, connection.execute(oldest))
+        connection.execute(jobs.delete().where(jobs.c.number.in_(numbers)))
+        return len(numbers) == _ROWS_AT_ONCE
+
+
+def _first_to_reach(total_bytes: int, numbers_and_sizes: Iterable[Sequence[int]]) -> list[int]:
+    numbers = []
+    for number, size_bytes in numbers_and_sizes:
+        if total_bytes > 0:
+            numbers.append(number)
+        total_bytes -= size_bytes
+    return numbers
 
 
 def _some(which: sql.ColumnElement[bool]) -> sql.Select[int]:

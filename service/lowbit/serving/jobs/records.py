@@ -35,6 +35,7 @@ class Job:
     model_name: str
     model_version: int | None
     size_bytes: int
+    """Of its request until it finishes, then of all that is kept."""
     created_at: float
     started_at: float | None
     finished_at: float | None

@@ -39,7 +39,7 @@ jobs = Table(
     Index("lowbit_jobs_by_key", "model_name", "idempotency_key", unique=True),
     Index("lowbit_jobs_by_target", "state", "target", "number"),
     Index("lowbit_jobs_by_model", "model_name", "state", "size_bytes"),
-    Index("lowbit_jobs_by_expiry", "expires_at"),
+    Index("lowbit_jobs_by_expiry", "expires_at", "size_bytes"),
     sqlite_autoincrement=True,
 )
 

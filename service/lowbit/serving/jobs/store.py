@@ -13,6 +13,7 @@ from lowbit.serving.jobs.schema import jobs, pieces
 from lowbit.serving.settings import Settings
 
 _PIECE_BYTES = 4 << 20
+_ROW_BYTES = 1024  # a finished job with its indexes, so that tiny results add up too
 
 JOB_COLUMNS = [jobs.c[field.name] for field in dataclasses.fields(Job)]
 IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
@@ -71,6 +72,7 @@ class JobStore:
             "state": outcome.state,
             "finished_at": now,
             "expires_at": now + self._settings.job_ttl_seconds,
+            "size_bytes": _ROW_BYTES + len(outcome.result) + len(outcome.error_message or ""),
             "error_code": outcome.error_code,
             "error_message": outcome.error_message,
             **dict.fromkeys(("lease", "lease_ends_at", "stage", "fraction")),
