@@ -110,3 +110,10 @@ def test_jobs_outlast_a_crash_of_the_database_and_inference_goes_on(replicas, po
         postgres.start()
     check_results(one, jobs[:-1])
     one.result(jobs[-1]).expect(409, "job_cancelled")
+
+
+def test_the_oldest_results_make_room(postgres, tmp_path):
+    model, env = bundles.ones(tmp_path / "m.lowbit"), {"LOWBIT_JOBS_DB": postgres.new_database()}
+    with Server(tmp_path, model, "--max-results-bytes", "1MB", env=env) as server:
+        ids = [server.job(server.submit("m", {"size": [100_000]}).ok(202), wait=55)["id"] for _ in range(3)]
+        wait_for(lambda: [job["id"] for job in server.get("/v2/jobs").ok()["jobs"]] == [ids[2], ids[1]])

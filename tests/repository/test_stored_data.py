@@ -94,3 +94,15 @@ def test_a_kill_during_an_upload_and_variable_writes(tmp_path):
         assert list(server.index("m")) == [1]
         assert set(server.infer("m", X)["y"][0]) in ({len(written)}, {len(written) + 1})
         assert not list(server.data_dir.glob("staging/[!.]*"))
+
+
+@pytest.mark.slow
+def test_a_value_whose_file_was_deleted_is_explained_and_can_be_written_again(tmp_path):
+    value, route = {"x": np.full(3, 5, np.float32)}, "/v2/models/m/variables/offset"
+    with Server(tmp_path, bundles.shift(tmp_path / "m.lowbit")) as server:
+        server.write("m", "offset", value).ok()
+        (file,) = server.data_dir.rglob("*.bin")
+        file.unlink()
+        server.get(route).expect(507, "storage_failed", "write it again")
+        server.write("m", "offset", value).ok()
+        np.testing.assert_array_equal(server.get(route)["x"], value["x"])

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from server import bundles
-from server.harness import Answer, Server, connections_of, wait_for
+from server.harness import Answer, Server, connections_of, form, wait_for
 
 LIVE = "/v2/health/live"
 
@@ -76,10 +76,15 @@ def test_past_the_connection_limit_only_probes_are_answered(server):
     wait_for(lambda: server.get("/v2").status == 200)
 
 
+def test_a_bundle_sent_as_a_form_is_told_how_to_send_it(server):
+    server.call("PUT", "/v2/repository/models/m", *form(model=b"PK")).expect(400, "invalid_input", "-T")
+
+
 @pytest.mark.parametrize(("method", "route"), [("PUT", ""), ("POST", "/compile")])
 def test_an_upload_that_is_too_large_or_stalls_leaves_nothing(server, method, route):
     def send(body, **headers):
-        headers["Content-Type"] = "multipart/form-data; boundary=fence"
+        if route:
+            headers["Content-Type"] = "multipart/form-data; boundary=fence"
         return server.call(method, f"/v2/repository/models/m{route}", body, headers)
 
     start = b'--fence\r\nContent-Disposition: form-data; name="model"\r\n\r\n'

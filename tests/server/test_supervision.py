@@ -127,7 +127,9 @@ def test_a_pool_grows_while_requests_wait_and_shrinks_when_idle(tmp_path):
 
 
 def test_sigterm_turns_readiness_off_then_drains_then_stops_the_workers(tmp_path):
-    with serve_lookup(tmp_path, "--workers", 1, "--shutdown-delay-seconds", 1) as server:
+    with serve_lookup(
+        tmp_path, "--workers", 1, "--shutdown-delay-seconds", 1, "--drain-seconds", "inf"
+    ) as server:
         (worker,) = server.workers()
         worker.suspend()
         accepted = [server.begin_infer("lookup", lookup_feeds(index)) for index in range(8)]

@@ -25,6 +25,7 @@ _log = logging.getLogger(__name__)
 
 _KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep theirs, so that we never close one in use
 _LAST_REPLIES_SECONDS = 2
+_FOREVER_SECONDS = 10**8
 _SWITCH_INTERVAL_SECONDS = 0.0005
 _MAX_OPEN_FILES = 65536
 
@@ -58,7 +59,8 @@ class _Server(uvicorn.Server):
                 server_header=False,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
                 timeout_lame_duck=settings.shutdown_delay_seconds,
-                timeout_graceful_shutdown=int(settings.drain_seconds) + _LAST_REPLIES_SECONDS,
+                timeout_graceful_shutdown=int(min(settings.drain_seconds, _FOREVER_SECONDS))
+                + _LAST_REPLIES_SECONDS,
             )
         )
         self.nothing_loaded = False

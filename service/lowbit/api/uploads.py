@@ -21,6 +21,8 @@ _WRITE_BYTES = 1 << 20
 
 
 async def receive_file(exchange: Exchange, settings: Settings, path: Path) -> None:
+    if exchange.headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
+        raise InvalidInputError("The body is a form; send the bundle's own bytes, as curl's -T does.")
     with storing("the upload"), path.open("wb") as file:
         await _receive(exchange, settings, file.write)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import Value, load_value, store_value
-from lowbit.serving.errors import NotFoundError
+from lowbit.serving.errors import NotFoundError, StorageError
 from lowbit.serving.value_store import HeldValue, ValueStore
 from lowbit.workers.placement import locate
 from lowbit.workers.pool import Pool
@@ -36,7 +36,12 @@ class ModelVariables:
     async def read(self, spec: VariableSpec) -> Value:
         written = self._held.get(spec.name)
         # A mapping of its own, made before any await: it outlives a write, and leaves nothing resident.
-        stored = locate(self._bundle, spec, written.path if written else None).map()
+        try:
+            stored = locate(self._bundle, spec, written.path if written else None).map()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot read variable {spec.name!r} from the data folder ({error.strerror}); write it again."
+            ) from error
         return await asyncio.to_thread(load_value, spec, stored)
 
     async def write(self, spec: VariableSpec, value: Value, scratch: Path) -> None:
