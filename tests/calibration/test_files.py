@@ -143,6 +143,7 @@ TOKENS = padded(sentences())
         (linear, {"x": X.astype(np.float64) * 1e300}, "NaN or infinity as float32"),
         (linear, {"x": X.astype(str)}, "but the model expects float32"),
         (linear, {"x": [[1.0] * 64, [1.0]]}, "not one array"),
+        (linear, "~nosuchuser/data.npz", "nosuchuser"),
         (linear, 7, "pass a path or a dict"),
         (tokens_model, {**TOKENS, "ids": TOKENS["ids"] + 0.5}, r"\.5, which is not a value of int64"),
         (tokens_model, {**TOKENS, "ids": TOKENS["ids"][:30]}, "different numbers of samples"),

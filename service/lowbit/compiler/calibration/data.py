@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lowbit.bundle.files import user_path
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.signature import describe_shape
 from lowbit.compiler.arrays import BARE, read_arrays
@@ -21,7 +22,7 @@ def read_samples(data: object, inputs: Sequence[TensorSpec]) -> list[Tensors]:
         return _samples(data, inputs, "the calibration data")
     if not isinstance(data, str | os.PathLike):
         raise InvalidInputError(f"calibration is a {type(data).__name__}; pass a path or a dict of arrays.")
-    path, names = Path(data).expanduser(), [spec.name for spec in inputs]
+    path, names = user_path(data), [spec.name for spec in inputs]
     if not path.is_dir():
         return _samples(read_arrays(path, names), inputs, path.name)
     files = _numpy_files(path)
