@@ -7,20 +7,23 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psycopg
 import pytest
 import yaml
 
 from deploy.containers import build_image
+from deploy.database import database
 from deploy.isolation import only_loopback
 from deploy.kubernetes import CHART
 from deploy.programs import CHECKOUT, attempt, fetch, run
 from lowbit_client import Client
+from postgres.conftest import PASSWORD
 from server.harness import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 
 # Small whole numbers, which fp16 holds exactly.
-WEIGHTS = np.random.default_rng(0).integers(-4, 5, (256, 128)).astype(np.float32)
+WEIGHTS = np.random.default_rng(0).integers(-4, 5, (256, 1024)).astype(np.float32)
 X = np.random.default_rng(1).standard_normal((5, 256), np.float32)
 
 
@@ -45,7 +48,7 @@ def models(image, tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     folder.chmod(0o777)
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["" : 21]>
-        linear (float[n, 256] x) => (float[n, 128] y) { y = MatMul(x, W) }""")
+        linear (float[n, 256] x) => (float[n, 1024] y) { y = MatMul(x, W) }""")
     model.graph.initializer.append(onnx.numpy_helper.from_array(WEIGHTS, "W"))
     onnx.save(model, folder / "linear.onnx")
     argv = [*image.config["Entrypoint"], "compile", "/models/linear.onnx", "-o", "/models/linear.lowbit"]
@@ -113,18 +116,30 @@ def test_compiled_models_and_jobs_outlive_the_container(models, serving):
         assert_product(client.infer("made-here", {"x": X}))
 
 
-def test_it_runs_the_charts_container_and_passes_its_probes(serving):
-    only = ["--show-only=templates/deployment.yaml", "--set=image.repository=lowbit,shutdown.delaySeconds=1"]
-    (container,) = yaml.safe_load(run("helm", "template", CHART, *only))["spec"]["template"]["spec"][
-        "containers"
-    ]
-    env = {entry["name"]: entry["valueFrom"]["secretKeyRef"]["key"] for entry in container["env"]}
+def test_it_runs_the_charts_container_with_its_probes_and_database(image, serving):
+    values = "image.repository=lowbit,shutdown.delaySeconds=1,jobs.postgresql.enabled=true"
+    options = "options.max-body-bytes=1MiB,options.max-batch-size=64,options.access-log=true"
+    only = ["--show-only=templates/deployment.yaml", f"--set={values},{options}"]
+    template = yaml.safe_load(run("helm", "template", "lowbit", CHART, *only))["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    secrets = {"api-key": "caller", "admin-key": "admin", "password": PASSWORD}
+    env = {
+        entry["name"]: entry.get("value") or secrets[entry["valueFrom"]["secretKeyRef"]["key"]]
+        for entry in container["env"]
+    }
+    with (image.root / "etc/hosts").open("a") as hosts:
+        hosts.write("127.0.0.1 lowbit-postgresql\n")
     url = f"http://127.0.0.1:{container['ports'][0]['containerPort']}"
-    with serving(container["args"], env), Client(url, "api-key") as client:
+    with serving(container["args"], env), Client(url, "caller") as client:
         for probe in ("startupProbe", "livenessProbe", "readinessProbe"):
             assert fetch(url + container[probe]["httpGet"]["path"])
         assert fetch(f"{url}/v2/models/linear") is None
         assert_product(client.infer("linear", {"x": X}))
+        with database() as database_url:  # on a cluster, too, it may come up after the server
+            job = client.submit("linear", {"x": X})
+            assert_product(job.result(timeout=60))
+            with psycopg.connect(database_url) as connection:
+                assert connection.execute("SELECT count(*) FROM lowbit_jobs").fetchone() == (1,)
 
 
 def test_it_runs_the_kserve_runtimes_container(serving):
