@@ -133,7 +133,8 @@ def test_tiny_weights_that_meet_huge_inputs_get_the_wider_fp8_range(tmp_path):
     assert error_on(chosen, x=fresh) < 0.08 < error_on(forced, x=fresh)
 
 
-def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path):
+@pytest.mark.parametrize("calibration", [None, {"x": np.arange(100)}])
+def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path, calibration):
     model = parse(
         """g (int64[n] x) => (float[n, 100] y) {
             e = Gather(table, x)  h = MatMul(e, W)  y = Gemm<transB=1>(h, table)
@@ -141,7 +142,7 @@ def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path):
         table=normal(100, 64),
         W=normal(64, 64),
     )
-    compiled = build(tmp_path, model, "int4", calibration={"x": np.arange(100)}).check(x=np.arange(100))
+    compiled = build(tmp_path, model, "int4", calibration=calibration).check(x=np.arange(100))
     assert compiled.formats == ["e4m3fnuz", "int4"]
     assert "tied" in compiled.layers["table"].reason
 

@@ -1,8 +1,8 @@
 """Chooses how each weight is stored, and stores it that way."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,6 +57,14 @@ def useful_precisions(layer: Layer, options: Options) -> list[str]:
             useful.insert(0, precision)
             limit = size
     return useful
+
+
+def store_by_default(layer: Layer, options: Options, store: Callable[[str], Stored]) -> Stored:
+    """At the chosen precision, except that int4 in a language model's output layer ruins its answers."""
+    if options.precision != "int4" or not layer.is_tied:
+        return store(options.precision)
+    stored = store("fp8")
+    return replace(stored, reason=stored.reason or "it is a table tied to an output layer")
 
 
 def compress(layer: Layer, options: Options, precision: str) -> Stored:

@@ -1,13 +1,12 @@
 """Compresses the weights with what the calibration samples show."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lowbit.compiler.calibration.activation_scales import choose_activation_scales
 from lowbit.compiler.calibration.compensation import Factor
 from lowbit.compiler.calibration.fitting import factors_for, fit, with_output_error
 from lowbit.compiler.calibration.statistics import gather
-from lowbit.compiler.compression import Stored, useful_precisions
+from lowbit.compiler.compression import Stored, store_by_default, useful_precisions
 from lowbit.compiler.job import Job
 from lowbit.compiler.layers import Layer
 from lowbit.errors import InferenceError, InvalidInputError
@@ -47,13 +46,11 @@ def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
 def _choices(job: Job, layer: Layer, factors: Sequence[Factor]) -> list[Stored]:
     """Narrowest first."""
     options = job.options
-    if options.max_error is None and options.precision == "int4" and layer.is_tied:
-        stored = fit(layer, options, "fp8", factors)
-        return [replace(stored, reason=stored.reason or "it is a table tied to an output layer")]
+    if options.max_error is None:
+        return [store_by_default(layer, options, lambda precision: fit(layer, options, precision, factors))]
     choices = [fit(layer, options, options.precision, factors)]
-    if options.max_error is not None:
-        for precision in useful_precisions(layer, options)[1:-1]:
-            wider = fit(layer, options, precision, factors)
-            if wider.encoding and choices[-1].encoding and wider.data.size > choices[-1].data.size:
-                choices.append(wider)
+    for precision in useful_precisions(layer, options)[1:-1]:
+        wider = fit(layer, options, precision, factors)
+        if wider.encoding and choices[-1].encoding and wider.data.size > choices[-1].data.size:
+            choices.append(wider)
     return choices

@@ -1,12 +1,13 @@
 """Decides how every weight and variable is stored."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, as_feed, store_value
-from lowbit.compiler.compression import Stored, compress, reason_to_leave, relative_error
+from lowbit.compiler.compression import Stored, compress, reason_to_leave, relative_error, store_by_default
 from lowbit.compiler.graph import nodes
 from lowbit.compiler.job import Job
 from lowbit.compiler.layers import Layer, find_layers
@@ -40,7 +41,7 @@ def _round_to_nearest(job: Job, layers: Sequence[Layer]) -> None:
     for layer in layers:
         job.progress("Compressing weights", done_bytes / total_bytes)
         done_bytes += layer.array.nbytes
-        job.plan[layer.name] = compress(layer, job.options, job.options.precision)
+        job.plan[layer.name] = store_by_default(layer, job.options, partial(compress, layer, job.options))
 
 
 def _check_keep(job: Job) -> None:
