@@ -3,12 +3,14 @@ from concurrent.futures import Future
 import numpy as np
 import pytest
 
+from lowbit.bundle.manifest import TensorSpec
 from lowbit.serving.batcher import (
     BACKGROUND_TURN_EVERY,
     OVERTAKES_FOR_A_LATE_ANSWER,
     Batcher,
     Request,
     batch_group,
+    row_length,
 )
 
 
@@ -25,6 +27,27 @@ def test_the_oldest_request_goes_first_with_those_of_its_shape():
     assert batcher.take_step(99) == [[a, c], [b, e]]
     assert batcher.take_step(99) == [[d]]
     assert batcher.take_step(99) == []
+
+
+@pytest.mark.parametrize(
+    ("stated", "sent", "sizes"),
+    [
+        ([("n", "tokens")], [(1, 16)], [7]),
+        ([("n", "tokens")], [(1, 80)], [3, 3, 1]),
+        ([("n", None), ("n",)], [(2, 64), (2,)], [2, 2, 2, 1]),
+        ([("n", 3, "height", "width")], [(1, 3, 20, 20)], [1] * 7),
+        ([("n", 4096)], [(1, 4096)], [7]),
+        ([None], [(1, 4096)], [7]),
+        ([("n", "tokens"), ("n", "past", 8)], [(1, 1), (1, 500, 8)], [7]),
+    ],
+)
+def test_long_rows_make_small_batches(stated, sent, sizes):
+    specs = [TensorSpec(str(index), "float32", shape) for index, shape in enumerate(stated)]
+    feeds = {str(index): np.zeros(shape) for index, shape in enumerate(sent)}
+    batcher = Batcher(max_batch_rows=32, batches_per_step=8)
+    for _ in range(7):
+        add(batcher, rows=sent[0][0]).row_length = row_length(specs, feeds)
+    assert [len(batch) for batch in batcher.take_step(99)] == sizes
 
 
 def test_a_worker_takes_only_its_share_and_nothing_abandoned():

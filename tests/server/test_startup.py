@@ -145,7 +145,7 @@ def test_cpu_quota(tmp_path, monkeypatch, membership, files, expected):
     ("module", "unwanted"),
     [
         ("lowbit.cli.serve", {"numpy", "fastapi", "pydantic"}),
-        ("lowbit.api.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy"}),
+        ("lowbit.api.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
         ("lowbit.workers.child", {"fastapi", "starlette", "uvicorn", "pydantic", "lowbit.compiler"}),
     ],
 )

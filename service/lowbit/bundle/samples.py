@@ -16,7 +16,7 @@ def make_inputs(
     return {spec.name: _make(spec, samples[spec.name], rng) for spec in specs}
 
 
-def _make(spec: TensorSpec, sample: SampleSpec, rng: np.random.Generator) -> np.ndarray:
+def _make(spec: TensorSpec, sample: SampleSpec, rng: "np.random.Generator") -> np.ndarray:
     if spec.numpy_dtype.kind == "f":
         return np.asarray(rng.standard_normal(sample.shape), spec.numpy_dtype)
     integers = np.asarray(rng.integers(sample.low, sample.high, sample.shape, endpoint=True))

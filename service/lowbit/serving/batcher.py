@@ -1,10 +1,12 @@
 """Decides what a free worker runs next. There is no timer: a batch is whatever is waiting. No I/O here."""
 
 import asyncio
+import math
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
+from lowbit.bundle.manifest import TensorSpec
 from lowbit.workers.messages import Tensors
 
 BACKGROUND_TURN_EVERY = 8
@@ -12,6 +14,9 @@ BACKGROUND_TURN_EVERY = 8
 
 OVERTAKES_FOR_A_LATE_ANSWER = 31
 """So at most one run in 32 is lost to a queue that is longer than its callers will wait."""
+
+MOST_JOINED_POSITIONS = 256
+"""Past this many tokens, a larger batch is no faster for each: it only takes memory and delays answers."""
 
 
 @dataclass(slots=True, eq=False)
@@ -26,6 +31,7 @@ class Request:
     rows: int = 1
     group: Hashable | None = None
     """Requests of one group can share a batch; None runs alone."""
+    row_length: int = 1
     deaths: int = 0
     overtook: bool = False
 
@@ -41,6 +47,19 @@ def batch_group(feeds: Tensors, outputs: tuple[str, ...]) -> tuple[int, Hashable
             return 1, None
         group.append(shape[1:])
     return shapes[0][0], tuple(group)
+
+
+def row_length(specs: Sequence[TensorSpec], feeds: Tensors) -> int:
+    """Positions in a row, such as a sentence's tokens: the product of an input's free sizes after the first.
+
+    The shortest input counts, since a decoder's long cache comes with few new tokens.
+    """
+    lengths = []
+    for spec in specs:
+        stated = zip((spec.shape or ())[1:], feeds[spec.name].shape[1:], strict=False)
+        if free := [size for dimension, size in stated if not isinstance(dimension, int)]:
+            lengths.append(math.prod(free))
+    return min(lengths, default=1)
 
 
 class _Lane:
@@ -69,6 +88,8 @@ class _Lane:
         """The oldest or newest request and its peers, less those that nobody waits for."""
         first = next(reversed(self.waiting) if newest else iter(self.waiting))
         peers = {first: None} if first.group is None else self._groups[first.group]
+        if first.row_length > 1:
+            max_rows = min(max_rows, MOST_JOINED_POSITIONS // first.row_length)
         taken: list[Request] = []
         rows = 0
         for request in reversed(peers) if newest else peers:

@@ -5,7 +5,7 @@ import time
 
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.admission import Admission
-from lowbit.serving.batcher import Request, batch_group
+from lowbit.serving.batcher import Request, batch_group, row_length
 from lowbit.serving.cache import PrivateCopy
 from lowbit.serving.discovery import Source
 from lowbit.serving.dispatcher import Dispatcher
@@ -76,6 +76,7 @@ class ServedModel:
         request = Request(feeds, outputs, self._loop.create_future(), now, now + timeout_seconds, background)
         if self.batching:
             request.rows, request.group = batch_group(feeds, outputs)
+            request.row_length = row_length(self.manifest.inputs, feeds)
         self.dispatcher.submit(request)
         return request.reply
 
