@@ -1,6 +1,9 @@
 """Work that has the server to itself borrows the idle CPUs. Threads start when they are first needed."""
 
+import time
+
 import numpy as np
+import psutil
 import pytest
 from onnx import numpy_helper, parser
 
@@ -46,3 +49,22 @@ def test_only_a_lone_request_borrows_threads_and_it_keeps_its_bits(tmp_path):
 
         np.testing.assert_array_equal(answer(server), expected)
         assert worker.num_threads() > threads
+
+
+def test_after_quick_requests_in_a_row_nothing_stays_awake(tmp_path):
+    with Server(tmp_path, bundles.scale(tmp_path / "m.lowbit")) as server:
+        body, headers = binary_request({"x": np.ones((1, 3), np.float32)})
+        connection = server.connect()
+        for _ in range(200):
+            connection.request("POST", "/v2/models/m/infer", body, headers)
+            reply = connection.getresponse()
+            assert reply.read() and reply.status == 200
+        connection.close()
+        processes = [psutil.Process(server.process.pid), *server.workers()]
+
+        def cpu_seconds():
+            return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+        before = cpu_seconds()
+        time.sleep(0.5)
+        assert cpu_seconds() - before < 0.1

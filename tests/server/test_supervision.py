@@ -38,7 +38,7 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(single):
     worker.suspend()
     first = single.begin_infer("lookup", lookup_feeds(0))
     wait_for(lambda: single.metric("lowbit_requests_in_progress") == 1)
-    indices = [[[1]], [[2], [3]], [[99]], [[4, 5]], [[6], [7], [8]], [[9, 0]]]
+    indices = [[[1]], [[2], [3]], [[99]], [[4, 5]], [[6], [7], [8]], [[9, 0]], [[1] * 200], [[2] * 200]]
     waiting = [single.begin_infer("lookup", lookup_feeds(index)) for index in indices]
     wait_for(lambda: single.stats("lookup")["queued"] == len(indices))
     before = single.stats("lookup")["execution_count"]
@@ -50,7 +50,8 @@ def test_waiting_requests_share_a_batch_and_a_bad_one_fails_alone(single):
             single.finish(connection).expect(400, "inference_failed", "99")
         else:
             np.testing.assert_array_equal(single.finish(connection)["y"], TABLE[np.array(index)])
-    assert single.stats("lookup")["execution_count"] - before == 3  # the first, then one for each width
+    # The first, one for each of two widths, and one for each row that is too long to join.
+    assert single.stats("lookup")["execution_count"] - before == 5
 
 
 def test_a_request_that_kills_two_workers_fails_by_itself(single):

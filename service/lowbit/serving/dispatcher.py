@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ _log = logging.getLogger(__name__)
 
 _PATROL_SECONDS = 0.05
 _PATROLS_BEFORE_GROWING = 3
+_LINGER_SECONDS = 0.0003
 
 
 @dataclass(slots=True)
@@ -48,6 +50,7 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._assignments: dict[Worker, _Assignment] = {}
         self._running_requests = 0
+        self._last_was_quick = False
         self._dispatch_due = False
         self._patrolling = False  # only while there is work, so that an idle model uses no CPU
         self._patrols_with_waiters = 0
@@ -84,6 +87,7 @@ class Dispatcher:
         for result in results.batches:
             self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
             assignment.next_started_at += result.compute_seconds
+            self._last_was_quick = result.compute_seconds < _LINGER_SECONDS
         if not assignment.batches:
             del self._assignments[worker]
             self.pool.release(worker)
@@ -128,6 +132,14 @@ class Dispatcher:
             self._running_requests += sum(map(len, step))
             batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
             worker.send(Step(batches, helpers))
+            if helpers and self._last_was_quick:
+                self._linger(time.monotonic() + _LINGER_SECONDS)
+
+    def _linger(self, until: float) -> None:
+        """Keeps the loop turning for a quick answer: waking a CPU can take longer than the model does."""
+        if self._assignments and time.monotonic() < until:
+            os.sched_yield()
+            self._loop.call_soon(self._linger, until)
 
     def _server_has_work(self) -> bool:
         return any(each._assignments or len(each._batcher) for each in self._active)

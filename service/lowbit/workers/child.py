@@ -2,6 +2,8 @@
 
 import contextlib
 import gc
+import os
+import select
 import signal
 import socket
 import sys
@@ -18,16 +20,25 @@ from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, S
 
 _READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
 _HOLD_RESULTS_SECONDS = 0.001
+_LINGER_SECONDS = 0.0005
 
 
 class _Channel:
     def __init__(self, connection: socket.socket) -> None:
         self._connection = connection
         self._encoder = FrameEncoder()
+        self._poll = select.poll()
+        self._poll.register(connection, select.POLLIN)
 
     def send(self, message: FromWorker) -> None:
         for part in self._encoder.encode(message):
             self._connection.sendall(part)
+
+    def linger(self) -> None:
+        """Stays awake for a moment: waking a CPU can take longer than a small model does."""
+        until = time.monotonic() + _LINGER_SECONDS
+        while not self._poll.poll(0) and time.monotonic() < until:
+            os.sched_yield()
 
     def receive(self) -> Iterator[ToWorker]:
         decoder = FrameDecoder[ToWorker](ToWorker)
@@ -52,10 +63,15 @@ def _serve(channel: _Channel) -> None:
         return
     gc.freeze()
     channel.send(Ready())
+    idle_since = 0.0
     for message in messages:
-        if isinstance(message, Step) and message.helpers:
+        if isinstance(message, Step) and message.helpers:  # so there are CPUs to spare
+            came_at_once = time.monotonic() - idle_since < 2 * _LINGER_SECONDS
             with helper_threads(message.helpers):
                 _run_step(executor, message, channel)
+            idle_since = time.monotonic()
+            if came_at_once:
+                channel.linger()
         elif isinstance(message, Step):
             _run_step(executor, message, channel)
         elif isinstance(message, UseVariables):
