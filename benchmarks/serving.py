@@ -129,7 +129,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     add("--data", type=Path, help="the public data; without it, no sentences of mixed lengths")
     add("--work", type=Path, default=Path("build/bench"), help="where converted models are kept")
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
-    add("--rounds", type=int, default=3)
+    add("--rounds", type=int, default=5)
     add("--seconds", type=int, default=1, help="of each turn")
     add("--write", action="store_true", help="rewrite these cases' tables in docs/benchmarks.md")
     arguments = parser.parse_args(argv)
