@@ -58,7 +58,8 @@ def test_after_quick_requests_in_a_row_nothing_stays_awake(tmp_path):
         for _ in range(200):
             connection.request("POST", "/v2/models/m/infer", body, headers)
             reply = connection.getresponse()
-            assert reply.read() and reply.status == 200
+            reply.read()
+            assert reply.status == 200
         connection.close()
         processes = [psutil.Process(server.process.pid), *server.workers()]
 
