@@ -32,7 +32,7 @@ def test_a_tied_table_is_stored_once(tmp_path, precision, head):
     table = normal(96, 64)
     model = parse(f"g (int64[n] i) => (float[n, 96] y) {{ h = Gather(E, i) {head} }}", E=table, F=table.T)
     compiled = build(tmp_path, model, precision).check(i=np.array([0, 95, -1, 7]))
-    assert compiled.formats == [FORMATS[precision]]
+    assert compiled.formats == [FORMATS["fp8" if precision == "int4" else precision]]
     assert compiled.operators == ["ai.lowbit.Gather", "ai.lowbit.MatMul"]
 
 
