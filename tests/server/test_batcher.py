@@ -82,7 +82,16 @@ def test_after_a_late_answer_the_newest_go_first_but_the_oldest_do_not_starve():
     requests = [add(batcher) for _ in range(40)]
     for expected in (requests[0], *requests[::-1][:OVERTAKES_FOR_A_LATE_ANSWER], requests[1]):
         assert batcher.take_step(99) == [[expected]]
-        batcher.note_late_answer(expected)
+        batcher.note_late_answer(expected, runs_waited=100)
+
+
+@pytest.mark.parametrize(("runs_waited", "batches"), [(0, 1), (15, 1), (16, 2), (1000, 4)])
+def test_overtakers_share_a_step_only_when_runs_are_short_beside_the_wait(runs_waited, batches):
+    batcher = Batcher(max_batch_rows=1, batches_per_step=4)
+    requests = [add(batcher) for _ in range(10)]
+    [[late]] = batcher.take_step(1)
+    batcher.note_late_answer(late, runs_waited)
+    assert batcher.take_step(99) == [[request] for request in requests[::-1][:batches]]
 
 
 @pytest.mark.parametrize("shapes", [[(2, 3), (1, 3)], [(2, 3), ()], [(0, 3)], []])

@@ -15,6 +15,9 @@ BACKGROUND_TURN_EVERY = 8
 OVERTAKES_FOR_A_LATE_ANSWER = 31
 """So at most one run in 32 is lost to a queue that is longer than its callers will wait."""
 
+OVERTAKING_SHARE_OF_A_WAIT = 1 / 8
+"""Overtakers come in steps this short beside the wait that proved too long, so that the last is in time."""
+
 MOST_JOINED_POSITIONS = 256
 """Past this many tokens, a larger batch is no faster for each: it only takes memory and delays answers."""
 
@@ -112,6 +115,7 @@ class Batcher:
         self._background = _Lane()
         self._background_passed_over = 0
         self._overtakes = 0
+        self._overtaking_batches = 1
 
     def __len__(self) -> int:
         return len(self._retries.waiting) + len(self._foreground.waiting) + len(self._background.waiting)
@@ -128,14 +132,16 @@ class Batcher:
         request.group = None
         self._retries.add(request)
 
-    def note_late_answer(self, request: Request) -> None:
-        """It ran, but its caller had left or its deadline had passed.
+    def note_late_answer(self, request: Request, runs_waited: float) -> None:
+        """It ran, after waiting ``runs_waited`` times as long as the run took, and nobody took the answer.
 
         In a long queue the next oldest are about to end the same way, and then nobody is ever answered. The
         newest still have time, so some of them go first.
         """
         if not request.background and not request.overtook and self._foreground.waiting:
             self._overtakes += OVERTAKES_FOR_A_LATE_ANSWER
+            fitting = min(runs_waited * OVERTAKING_SHARE_OF_A_WAIT, self._batches_per_step)
+            self._overtaking_batches = max(1, int(fitting))
 
     def drop_finished(self) -> None:
         for lane in (self._retries, self._foreground, self._background):
@@ -148,8 +154,9 @@ class Batcher:
         while not step and len(self):
             lane = self._choose_lane()
             newest = lane is self._foreground and self._overtakes > 0
-            # A foreground request never waits behind more than one background batch on a worker.
-            max_batches = self._batches_per_step if lane is self._foreground and not newest else 1
+            max_batches = self._overtaking_batches if newest else self._batches_per_step
+            if lane is not self._foreground:
+                max_batches = 1  # the most that a foreground request waits behind on a worker
             while lane.waiting and len(step) < max_batches and max_requests > 0:
                 if batch := lane.take_batch(self._max_batch_rows, max_requests, newest):
                     step.append(batch)

@@ -150,10 +150,11 @@ class Dispatcher:
         rows = 0
         for request, outcome in zip(batch, result.members, strict=True):
             rows += request.rows
-            metrics.queue_seconds.observe(started_at - request.queued_at)
+            waited_seconds = started_at - request.queued_at
+            metrics.queue_seconds.observe(waited_seconds)
             metrics.compute_seconds.observe(result.compute_seconds)
             if request.reply.done():
-                self._batcher.note_late_answer(request)
+                self._batcher.note_late_answer(request, waited_seconds / max(result.compute_seconds, 1e-9))
             elif isinstance(outcome, Failure):
                 _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
             else:
