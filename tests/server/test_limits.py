@@ -5,6 +5,7 @@ import json
 import sys
 
 import numpy as np
+import psutil
 import pytest
 
 from server import bundles
@@ -119,3 +120,23 @@ def test_the_queue_is_bounded_in_bytes_but_takes_one_request_of_any_legal_size(t
     tight.post("scale", body, headers).expect(429, "queue_full", "--max-queue-bytes")
     paused()
     assert tight.finish(held).status == 200
+
+
+@pytest.mark.parametrize(("route", "status"), [("infer", 400), ("infer", 504), ("jobs", 400)])
+def test_a_failed_request_gives_its_memory_back_at_once(tmp_path, route, status):
+    index = np.zeros((1, 2 << 20), np.int64)
+    feeds = {"index": index} if status == 400 else lookup_feeds(index)
+    body, headers = binary_request(feeds, parameters={"timeout": 1000})
+    with Server(tmp_path, bundles.slow_lookup(tmp_path / "m.lowbit"), "--workers", 1) as server:
+        server.infer("m", lookup_feeds(1)).ok()
+        [worker], process, sizes = server.workers(), psutil.Process(server.process.pid), []
+        worker.suspend()
+        try:
+            held = server.begin_infer("m", lookup_feeds(1))
+            for _ in range(16):
+                assert server.call("POST", f"/v2/models/m/{route}", body, headers).status == status
+                sizes.append(process.memory_info().rss)
+        finally:
+            worker.resume()
+        server.finish(held).ok()
+    assert max(sizes) - min(sizes) < 4 * index.nbytes

@@ -77,6 +77,10 @@ class Gate:
                 await error_reply(exchange.error)(scope, receive, send_with_id)
         if self._settings.access_log or bug or status in _ALWAYS_LOGGED_STATUSES:
             _log_request(exchange, status, time.monotonic() - started, bug)
+        if exchange.error is not None:
+            # Its frames hold it and the body: a cycle, which only a much later collection would free.
+            exchange.error.__traceback__ = None
+            exchange.error = None
 
 
 def _log_request(exchange: Exchange, status: int, seconds: float, bug: Exception | None) -> None:
