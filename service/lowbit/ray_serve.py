@@ -15,7 +15,7 @@ from ray import serve  # type: ignore[import-not-found, unused-ignore]
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lowbit.api.app import create_app
-from lowbit.errors import BundleError, InvalidInputError
+from lowbit.errors import InvalidInputError
 from lowbit.serving.logs import configure_logging
 from lowbit.serving.service import Service
 from lowbit.serving.settings import Bytes, Settings, parse_bytes
@@ -94,14 +94,7 @@ class _Replica:
 
     async def _relay(self, send: Send, message: Message) -> None:
         if message["type"] == "lifespan.startup.complete":
-            await self._wait_for_models()  # Ray sends traffic as soon as it hears this
+            await self._service.wait_for_models()  # Ray sends traffic as soon as it hears this
         elif message["type"] == "http.response.start":  # Ray's proxy adds the same id itself
             message["headers"] = [pair for pair in message["headers"] if pair[0] != b"x-request-id"]
         await send(message)
-
-    async def _wait_for_models(self) -> None:
-        await self._service.started.wait()
-        registry = self._service.registry
-        # With uploads alone it stays up, or nobody could replace a broken one.
-        if self._service.settings.paths and registry.failures and not registry.models():
-            raise BundleError(f"No model could be loaded. {next(iter(registry.failures.values()))}")

@@ -39,8 +39,8 @@ def run_server(settings: Settings) -> None:
     with _listen(settings.host, settings.port) as listener:
         server = _Server(service, listener)
         server.run([listener])
-    if server.nothing_loaded:
-        raise BundleError(f"No model could be loaded. {next(iter(service.registry.failures.values()), '')}")
+    if server.load_error is not None:
+        raise server.load_error
 
 
 class _Server(uvicorn.Server):
@@ -63,7 +63,7 @@ class _Server(uvicorn.Server):
                 + _LAST_REPLIES_SECONDS,
             )
         )
-        self.nothing_loaded = False
+        self.load_error: BundleError | None = None
         self._service = service
         host, port = listener.getsockname()[:2]
         self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -91,12 +91,12 @@ class _Server(uvicorn.Server):
         _log.info("Stopped")
 
     async def _announce(self) -> None:
-        await self._service.started.wait()
-        names = sorted({model.name for model in self._service.registry.models()})
-        # With uploads alone it stays up, or nobody could replace a broken one.
-        if self._service.settings.paths and self._service.registry.failures and not names:
-            self.nothing_loaded = self.should_exit = True
+        try:
+            await self._service.wait_for_models()
+        except BundleError as error:
+            self.load_error, self.should_exit = error, True
             return
+        names = sorted({model.name for model in self._service.registry.models()})
         gc.freeze()  # later collections need not walk the web stack's objects
         _log.info("Ready at %s with %s", self._url, ", ".join(names) or "no models")
 

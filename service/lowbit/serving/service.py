@@ -5,6 +5,7 @@ import contextlib
 import logging
 from collections.abc import AsyncIterator
 
+from lowbit.errors import BundleError
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.jobs.desk import Jobs
 from lowbit.serving.prometheus import build_collectors
@@ -42,6 +43,13 @@ class Service:
         models = self.registry.models()
         if models and not any(model.ready for model in models):
             raise NotReadyError("No model can keep a worker running; see the server's log.")
+
+    async def wait_for_models(self) -> None:
+        """Raises if none loads. With uploads alone it does not, or nobody could replace a broken one."""
+        await self.started.wait()
+        failures = self.registry.failures
+        if self.settings.paths and failures and not self.registry.models():
+            raise BundleError(f"No model could be loaded. {next(iter(failures.values()))}")
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
