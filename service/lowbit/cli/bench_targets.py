@@ -1,6 +1,5 @@
 """What ``lowbit bench`` calls: a bundle in this process, or a model on a server."""
 
-import http.client
 import math
 import time
 import urllib.parse
@@ -20,6 +19,7 @@ from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import MOST_MADE_UP_VALUES, make_inputs
 from lowbit.bundle.signature import check_names, check_shapes
+from lowbit.cli.bench_remote import Remote
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.kernels.library import active_isa
 from lowbit.runtime.quota import cpu_quota
@@ -29,7 +29,6 @@ Shapes = Mapping[str, tuple[int, ...]]
 Call = Callable[[], object]
 
 _SERVER_CONCURRENCY = 16
-_TIMEOUT_SECONDS = 120
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,7 @@ def bundle_target(path: str, shapes: Shapes, threads: int) -> Target:
 
 
 def server_target(url: str, shapes: Shapes, api_key: str | None) -> Target:
-    server = _Server(url, api_key)
+    server = Remote(url, api_key)
     try:
         isa = server.ask("GET", "/v2").get("isa", "unknown")
         path = server.model_path or _only_model(server)
@@ -101,55 +100,7 @@ def server_target(url: str, shapes: Shapes, api_key: str | None) -> Target:
     return Target(f"{metadata['name']} at {server.host}", isa, feeds, _SERVER_CONCURRENCY, connect)
 
 
-class _Server:
-    """On http.client, since a fuller client would cost more than the requests that it times."""
-
-    def __init__(self, url: str, api_key: str | None) -> None:
-        try:
-            parts = urllib.parse.urlsplit(url)
-        except ValueError as error:
-            raise InvalidInputError(f"{url} is not an address ({error}).") from error
-        if not parts.hostname:
-            raise InvalidInputError(f"{url} names no host; write it as http://localhost:8000.")
-        self.host, self._secure = parts.netloc, parts.scheme == "https"
-        self._prefix, marker, model = parts.path.rstrip("/").removesuffix("/infer").partition("/v2/models/")
-        self._prefix = self._prefix.removesuffix("/v2")
-        self.model_path = urllib.parse.quote(marker + model, safe="/%")
-        self._headers = {"Authorization": f"Bearer {api_key}"} if api_key else {}
-
-    def connection(self) -> http.client.HTTPConnection:
-        kind = http.client.HTTPSConnection if self._secure else http.client.HTTPConnection
-        try:
-            return kind(self.host, timeout=_TIMEOUT_SECONDS)
-        except http.client.InvalidURL as error:
-            raise InvalidInputError(f"{self.host!r} is not a host and port ({error}).") from error
-
-    def send(
-        self,
-        connection: http.client.HTTPConnection,
-        method: str,
-        path: str,
-        body: bytes,
-        headers: dict[str, str],
-    ) -> bytes:
-        try:
-            connection.request(method, self._prefix + path, body, self._headers | headers)
-            reply = connection.getresponse()
-            content = reply.read()
-        except (OSError, http.client.HTTPException) as error:
-            raise LowbitError(f"Cannot reach {self.host} ({error}); is the server running?") from error
-        if reply.status != http.client.OK:
-            raise LowbitError(
-                f"{self.host} answered {reply.status}: {content[:500].decode(errors='replace')}"
-            )
-        return content
-
-    def ask(self, method: str, path: str) -> Any:
-        with closing(self.connection()) as connection:
-            return orjson.loads(self.send(connection, method, path, b"", {}))
-
-
-def _only_model(server: _Server) -> str:
+def _only_model(server: Remote) -> str:
     names = sorted({entry["name"] for entry in server.ask("GET", "/v2/models/stats")["model_stats"]})
     if len(names) != 1:
         raise InvalidInputError(f"The server has the models {names}; add /v2/models/NAME to the URL.")
