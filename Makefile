@@ -59,8 +59,9 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
-	LOWBIT_ISA=portable $(BIN)/pytest --quiet tests/kernels
+	LOWBIT_TEST_DATA=$(DATA) $(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+	others=$$($(BIN)/python -c 'from lowbit.kernels.library import supported_isas as f; print(*f()[1:])') \
+		&& for isa in $$others; do LOWBIT_ISA=$$isa $(BIN)/pytest --quiet tests/kernels || exit; done
 
 # The slow suites. docs/architecture.md says what each needs and checks.
 test-slow: .venv/installed-dev

@@ -12,7 +12,7 @@ from lowbit import group_quantize, to_fp8
 
 @pytest.fixture(scope="module")
 def vectors():
-    if "LOWBIT_TEST_DATA" not in os.environ:
+    if not os.environ.get("LOWBIT_TEST_DATA"):
         pytest.skip("LOWBIT_TEST_DATA does not name the folder of public test data")
     return json.loads(Path(os.environ["LOWBIT_TEST_DATA"], "vectors.json").read_text())
 

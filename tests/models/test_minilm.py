@@ -19,7 +19,7 @@ from server.harness import Server
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.timeout(900),
-    pytest.mark.skipif("LOWBIT_TEST_DATA" not in os.environ, reason="LOWBIT_TEST_DATA is not set"),
+    pytest.mark.skipif(not os.environ.get("LOWBIT_TEST_DATA"), reason="LOWBIT_TEST_DATA is not set"),
 ]
 
 REPOSITORY, FILE, OUTPUT = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", "last_hidden_state"
