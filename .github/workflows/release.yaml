@@ -23,9 +23,13 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with: {persist-credentials: false}
-      - name: Check that the tag is the package's version
+      - name: Check that the tag is the version of the package, the SDK and the chart
         if: github.ref_type == 'tag'
-        run: grep --fixed-strings --line-regexp "version = \"${GITHUB_REF_NAME#v}\"" pyproject.toml
+        run: |
+          version="${GITHUB_REF_NAME#v}"
+          grep --fixed-strings --line-regexp "version = \"$version\"" pyproject.toml
+          grep --fixed-strings --line-regexp "version = \"$version\"" clients/python/pyproject.toml
+          grep --fixed-strings --line-regexp "appVersion: $version" deploy/helm/Chart.yaml
       - run: pipx run build --sdist --outdir dist .
       - run: pipx run build --outdir dist clients/python
       - run: helm package deploy/helm --destination dist
