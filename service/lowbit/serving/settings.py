@@ -50,7 +50,7 @@ class Settings:
     watch_seconds: float = _option(1.0, "Server", "How often --watch looks.", 0.05)
 
     workers: int | None = _option(
-        None, "Workers", "Workers for each model. Without it, pools grow and shrink within the CPU quota.", 1
+        None, "Workers", "Workers for each version. Without it, pools grow and shrink in the CPU quota.", 1
     )
     threads: int | None = _option(
         None,
@@ -108,8 +108,8 @@ class Settings:
         10000, "Limits", "Open connections; further ones get only health and metrics.", 1
     )
     max_header_bytes: Bytes = _option(64 << 10, "Limits", "Size of a request's path and headers.", 1024)
-    max_queue_requests: int = _option(512, "Limits", "Requests in progress for each model.", 1)
-    max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of requests in progress for each model.", 1)
+    max_queue_requests: int = _option(512, "Limits", "Requests in progress for each version.", 1)
+    max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of those requests.", 1)
     max_body_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a request body as sent.", 1)
     max_upload_bytes: Bytes = _option(
         4096 * _MIB, "Limits", "Size of an uploaded bundle, model or variable.", 1
