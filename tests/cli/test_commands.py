@@ -15,6 +15,7 @@ def test_compile_prints_size_error_and_what_was_left(cli):
     for phrase in ("new/m.lowbit: int4", "->", "Relative error", "MADE-UP", "--keep names it"):
         assert phrase in result.out
     assert "Compressing weights" in result.err
+    assert "budget" not in result.err
     assert cli("inspect new/m.lowbit").out.startswith(result.out)
 
 

@@ -28,6 +28,8 @@ def run_job(job: Job) -> Report:
         )
     _check_output(job)
     for title, stage in STAGES:
+        if stage is budget.meet_budget and job.options.max_error is None:
+            continue
         job.progress(title, 0.0)
         stage(job)
     return read_report(open_bundle(job.output, verify=False))

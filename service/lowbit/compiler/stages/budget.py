@@ -26,8 +26,7 @@ _CLOSE_ENOUGH = 1.005
 
 def meet_budget(job: Job) -> None:
     budget = job.options.max_error
-    if budget is None:
-        return
+    assert budget is not None
     if not any(spec.numpy_dtype.kind == "f" for spec in job.outputs):
         raise InvalidInputError("max_error limits float outputs, and the model has none; leave it out.")
     if job.checking_samples < _FEW_SAMPLES:
