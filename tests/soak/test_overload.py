@@ -3,7 +3,6 @@
 The figures are ratios within one run, but they need a machine that is otherwise idle.
 """
 
-import asyncio
 import contextlib
 import gzip
 import time
@@ -26,6 +25,7 @@ pytestmark = pytest.mark.slow
 MIB = 1 << 20
 TURNS = 5000
 SECONDS = 8
+ROUNDS = 8
 
 
 @pytest.fixture
@@ -54,42 +54,44 @@ def median_ms(outcomes):
     ids=["callers wait", "callers hang up", "callers set a deadline"],
 )
 def test_five_times_capacity(server, show, patience_seconds, parameters, statuses):
-    async def scenario(crowd):
+    """A shared host's speed swings from second to second, so peak and flood take turns and are summed."""
+
+    async def one_round(crowd):
         normal_ms = median_ms(await crowd.in_turn(1, 0.5))
         start = time.monotonic()
         peak = successes_a_second(await crowd.in_turn(16, 2), start, start + 2)
 
-        start, memory = time.monotonic(), []
-        flood = asyncio.create_task(crowd.at_rate(5 * peak, SECONDS, patience_seconds))
-        while not (await asyncio.wait([flood], timeout=0.5))[0]:
-            memory.append(resident_mib(server))
-        outcomes, ended = flood.result(), time.monotonic()
-        kept = successes_a_second(outcomes, start + SECONDS / 4, ended) / peak  # once the queue has filled
-        growth_mib = memory[-1] - memory[len(memory) // 2]
+        start = time.monotonic()
+        outcomes = await crowd.at_rate(5 * peak, SECONDS, patience_seconds)
+        ended, memory_mib = time.monotonic(), resident_mib(server)
+        flooded = successes_a_second(outcomes, start + SECONDS / 4, ended)  # once the queue has filled
 
         await crowd.in_turn(1, 0.5)
         recovered = await crowd.in_turn(1, 0.4)
         show(
             peak_a_second=round(peak),
+            flooded_a_second=round(flooded),
             offered=f"{5 * SECONDS / (ended - start):.1f}x",
-            kept=f"{kept:.0%}",
             statuses=dict(Counter(each.status for each in outcomes)),
-            memory_mib=f"{memory[len(memory) // 2]:.1f} to {memory[-1]:.1f}",
+            memory_mib=f"{memory_mib:.1f}",
             latency_ms=f"{normal_ms:.1f} before and {median_ms(recovered):.1f} after",
         )
         assert ended - start < 1.1 * SECONDS, "the load fell behind its clock"
         assert {each.status for each in outcomes} <= statuses
-        assert kept > 0.8
-        assert growth_mib < 3
         assert recovered[0].ended_at - ended < 1
-        assert median_ms(recovered) < 2 * normal_ms
+        return peak, flooded, memory_mib, median_ms(recovered) / normal_ms
 
     async def main():
         body = envelope(lookup_feeds(1, TURNS), parameters=parameters)
         with contextlib.closing(Crowd(server, "lookup", body)) as crowd:
-            await scenario(crowd)
+            return [await one_round(crowd) for _ in range(ROUNDS)]
 
-    uvloop.run(main())
+    peaks, floods, memory_mib, slowdowns = zip(*uvloop.run(main()), strict=True)
+    kept = sum(floods) / sum(peaks)
+    show(kept=f"{kept:.0%}")
+    assert kept > 0.8
+    assert memory_mib[-1] - memory_mib[ROUNDS // 2] < 3
+    assert max(slowdowns) < 2
 
 
 def peak_mib(server):
