@@ -1,6 +1,7 @@
 """The compiler, as a list of stages."""
 
 import os
+from collections.abc import Callable, Iterator
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.report import Report, read_report
@@ -9,15 +10,16 @@ from lowbit.compiler.passes import chosen_passes
 from lowbit.compiler.stages import budget, finish, optimise, quantise, read
 from lowbit.errors import InvalidInputError
 
-STAGES = (
-    ("Reading the model", read.load),
-    ("Running the source model", read.run_source),
-    ("Optimising the graph", optimise.optimise),
-    ("Compressing weights", quantise.quantise),
-    ("Meeting the error budget", budget.meet_budget),
-    ("Measuring the error", finish.verify),
-    ("Writing the bundle", finish.write),
-)
+
+def _stages(job: Job) -> Iterator[tuple[str, Callable[[Job], None]]]:
+    yield "Reading the model", read.load
+    yield "Running the source model", read.run_source
+    yield "Optimising the graph", optimise.optimise
+    yield "Compressing weights", quantise.quantise
+    if job.options.max_error is not None:
+        yield "Meeting the error budget", budget.meet_budget
+    yield "Measuring the error", finish.verify
+    yield "Writing the bundle", finish.write
 
 
 def run_job(job: Job) -> Report:
@@ -27,9 +29,7 @@ def run_job(job: Job) -> Report:
             "max_error needs calibration data, on which to measure the error; pass --calibration DATA.npz."
         )
     _check_output(job)
-    for title, stage in STAGES:
-        if stage is budget.meet_budget and job.options.max_error is None:
-            continue
+    for title, stage in _stages(job):
         job.progress(title, 0.0)
         stage(job)
     return read_report(open_bundle(job.output, verify=False))
