@@ -3,6 +3,7 @@
 The figures are ratios within one run, but they need a machine that is otherwise idle.
 """
 
+import asyncio
 import contextlib
 import gzip
 import time
@@ -62,7 +63,10 @@ def test_five_times_capacity(server, show, patience_seconds, parameters, statuse
         peak = successes_a_second(await crowd.in_turn(16, 2), start, start + 2)
 
         start = time.monotonic()
-        outcomes = await crowd.at_rate(5 * peak, SECONDS, patience_seconds)
+        flood = asyncio.create_task(crowd.at_rate(5 * peak, SECONDS, patience_seconds))
+        await asyncio.sleep(SECONDS / 2)
+        midway_mib = resident_mib(server)
+        outcomes = await flood
         ended, memory_mib = time.monotonic(), resident_mib(server)
         flooded = successes_a_second(outcomes, start + SECONDS / 4, ended)  # once the queue has filled
 
@@ -73,11 +77,12 @@ def test_five_times_capacity(server, show, patience_seconds, parameters, statuse
             flooded_a_second=round(flooded),
             offered=f"{5 * SECONDS / (ended - start):.1f}x",
             statuses=dict(Counter(each.status for each in outcomes)),
-            memory_mib=f"{memory_mib:.1f}",
+            memory_mib=f"{midway_mib:.1f} to {memory_mib:.1f}",
             latency_ms=f"{normal_ms:.1f} before and {median_ms(recovered):.1f} after",
         )
         assert ended - start < 1.1 * SECONDS, "the load fell behind its clock"
         assert {each.status for each in outcomes} <= statuses
+        assert memory_mib - midway_mib < 3
         assert recovered[0].ended_at - ended < 1
         return peak, flooded, memory_mib, median_ms(recovered) / normal_ms
 
