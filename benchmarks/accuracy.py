@@ -15,7 +15,7 @@ from benchmarks.accuracy_tasks import TASKS, Task
 from benchmarks.contenders import LOWBIT, ORT_FP32, ORT_INT8, Engine
 from benchmarks.datasets import Outputs
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.report import read_report
+from lowbit.report.data import read_report
 
 PAGE = tables.PAGE.with_name("accuracy.md")
 BUDGETS = (0.1, 0.03, 0.01)

@@ -18,7 +18,7 @@ from benchmarks.contenders import ORT_FP32, ORT_INT8
 from benchmarks.datasets import Feeds
 from benchmarks.rivals import Rival, running
 from benchmarks.timing import interleave
-from lowbit.compiler.examples import matmul_add
+from lowbit.examples import matmul_add
 from lowbit.runtime.quota import cpu_quota
 
 _CONNECTIONS = (1, 16)

@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lowbit.api.app import create_app
 from lowbit.errors import InvalidInputError
-from lowbit.serving.logs import configure_logging
 from lowbit.serving.service import Service
 from lowbit.serving.settings import Bytes, Settings, parse_bytes
+from lowbit.serving.telemetry.logs import configure_logging
 
 _OWNED_BY_RAY = ("host", "port", "shutdown_delay_seconds", "drain_seconds")
 _OPTIONS = {field.name: field for field in dataclasses.fields(Settings) if field.name not in _OWNED_BY_RAY}

@@ -7,7 +7,7 @@ import pytest
 from lowbit import LowbitError
 from lowbit.cli.bench_targets import bundle_target, server_target
 from lowbit.kernels.library import active_isa
-from server.harness import Server
+from support.server import Server
 
 
 def lowbit(*arguments):

@@ -9,8 +9,8 @@ from playwright.sync_api import expect
 
 import lowbit
 from sdk.relay import Relay, Reply
-from server import bundles
-from server.harness import Server, steady_load
+from support import bundles
+from support.server import Server, steady_load
 
 pytestmark = pytest.mark.slow
 

@@ -7,11 +7,11 @@ import pytest
 import lowbit
 from bundle import format_1
 from bundle.format_1 import FORMATS, SHIFT, values
-from compiler.models import error, normal, stock
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.report import read_report
 from lowbit.bundle.variables import load_value
 from lowbit.compiler.export import export_bundle
+from lowbit.report.data import read_report
+from support.models import error, normal, stock
 
 FEEDS = {"x": normal(2, 3, 3, 32), "ids": np.array([17, 0, -3])}
 

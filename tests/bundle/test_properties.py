@@ -8,11 +8,11 @@ import pytest
 import lowbit
 from bundle import format_1
 from bundle.editing import read_members, rewrite
-from lowbit.bundle.page import render_page
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
 from lowbit.bundle.variables import load_value
 from lowbit.compiler.export import export_bundle
+from lowbit.report.page import render_page
 
 ODD_VALUES = [
     *(None, True, -1, 0, 1, 17, 2**31, 2**63, 10**400, -0.5, 1e308),

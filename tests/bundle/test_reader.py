@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 
 from bundle.editing import read_members, rewrite
-from compiler.models import build, two_layers
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.report import read_report
 from lowbit.bundle.writer import write_bundle
 from lowbit.errors import BundleError
+from lowbit.report.data import read_report
+from support.models import build, two_layers
 
 
 @pytest.fixture(scope="module")

@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.models import build, error, linear, normal
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.variables import Value, as_feed, load_value, store_value, stored_bytes, tensor_forms
 from lowbit.runtime.session import Session
+from support.models import build, error, linear, normal
 
 FP8 = ["e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2"]
 LAYOUTS = [((64, 32), (1, 0)), ((19, 67), (0, 1)), ((1, 1), (0, 1)), ((20, 10, 3, 2), (0, 2, 3, 1))]

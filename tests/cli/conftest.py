@@ -4,8 +4,8 @@ from dataclasses import dataclass
 import onnx
 import pytest
 
-from compiler.models import two_layers
 from lowbit.cli.main import main
+from support.models import two_layers
 
 
 @dataclass

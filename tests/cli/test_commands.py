@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lowbit
-from compiler.models import assert_same, normal, parse, stock
+from support.models import assert_same, normal, parse, stock
 
 
 def test_compile_prints_size_error_and_what_was_left(cli):

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.models import error, normal
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.variables import load_value
+from support.models import error, normal
 
 
 def run(**feeds):

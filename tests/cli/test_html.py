@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import lowbit
-from compiler.models import normal, parse, rename, two_layers
+from support.models import normal, parse, rename, two_layers
 
 
 class Page(HTMLParser):

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lowbit
-from compiler.models import COMPRESSED, FORMATS, build, error, linear, normal, parse, stock, two_layers
+from support.models import COMPRESSED, FORMATS, build, error, linear, normal, parse, stock, two_layers
 
 W, X, EYE = normal(256, 32), normal(5, 64), np.eye(256, dtype=np.float32)
 

@@ -3,8 +3,8 @@ import math
 import numpy as np
 import pytest
 
-from compiler.models import build, linear, normal, parse
 from lowbit.compiler import passes
+from support.models import build, linear, normal, parse
 
 X = np.linspace(-6, 6, 64, dtype=np.float32).reshape(1, 64)
 NUMBERS = {

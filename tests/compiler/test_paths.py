@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.models import linear, normal
+from support.models import linear, normal
 
 
 @pytest.mark.parametrize(("name", "cause"), [("a" * 300, "too long"), ("a\0b", "not a valid path")])

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from compiler.models import build, normal, parse
+from support.models import build, normal, parse
 
 CONSTANTS = {"W": normal(64, 32), "zero": np.int64(0), "first": [0], "big": np.float32(1e6)}
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lowbit
-from compiler.models import build, normal, two_layers
+from support.models import build, normal, two_layers
 
 X = normal(5, 64)
 

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.models import build, normal, parse
 from lowbit.bundle.reader import open_bundle
 from lowbit.compiler.export import export_bundle
+from support.models import build, normal, parse
 
 
 @pytest.mark.parametrize("size", ["n", '"?"', "-1"])

@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 
 import lowbit
-from compiler.models import (
+from support.models import (
     COMPRESSED,
     FORMATS,
     TOLERANCES,

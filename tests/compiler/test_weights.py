@@ -5,7 +5,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import lowbit
-from compiler.models import COMPRESSED, FORMATS, branches, build, linear, normal, parse
+from support.models import COMPRESSED, FORMATS, branches, build, linear, normal, parse
 
 W, X = normal(64, 32), normal(5, 64)
 SIGNATURE = "g (float[n, 64] x) => (float[n, 32] y)"

@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.models import error, normal, parse, stock
-from server.harness import LOWBIT, Server
+from support.models import error, normal, parse, stock
+from support.server import LOWBIT, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 

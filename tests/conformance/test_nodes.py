@@ -9,7 +9,7 @@ import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
-from compiler.models import TOLERANCES, build, error, stock
+from support.models import TOLERANCES, build, error, stock
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 

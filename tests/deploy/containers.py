@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 from deploy.programs import CHECKOUT, TOOLS, run, running
-from server.harness import wait_for
+from support.server import wait_for
 
 BASE_ARCHIVE = TOOLS / "base.tar"
 # What Docker gives a container under --read-only. Not even /tmp can be written.

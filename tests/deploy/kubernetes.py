@@ -6,7 +6,7 @@ import secrets
 import time
 
 from deploy.programs import CHECKOUT, attempt, run, running
-from server.harness import wait_for
+from support.server import wait_for
 
 CHART = CHECKOUT / "deploy/helm"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from server.harness import environment
+from support.server import environment
 
 CHECKOUT = Path(__file__).parents[2]
 TOOLS = Path(os.environ.get("LOWBIT_TEST_TOOLS", CHECKOUT / "build/deploy-tools")).absolute()

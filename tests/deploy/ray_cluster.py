@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from deploy.programs import TOOLS, fetch, run, running
-from server.harness import wait_for
+from support.server import wait_for
 
 PROGRAMS = TOOLS / "ray/bin"
 DASHBOARD = "http://127.0.0.1:8265"

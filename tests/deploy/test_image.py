@@ -18,7 +18,7 @@ from deploy.kubernetes import CHART
 from deploy.programs import CHECKOUT, attempt, fetch, run
 from lowbit_client import Client
 from postgres.conftest import PASSWORD
-from server.harness import wait_for
+from support.server import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
 

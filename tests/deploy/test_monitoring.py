@@ -12,8 +12,8 @@ import yaml
 
 from deploy.programs import CHECKOUT, fetch, run, running
 from lowbit.serving import errors
-from server import bundles
-from server.harness import Server, wait_for
+from support import bundles
+from support.server import Server, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("private_network")]
 

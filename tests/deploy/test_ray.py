@@ -15,8 +15,8 @@ from deploy import ray_cluster
 from deploy.database import database
 from deploy.programs import CHECKOUT, attempt, fetch
 from lowbit_client import AccessError, Client, InvalidInputError
-from server import bundles
-from server.harness import Answer, envelope, is_gone, steady_load, wait_for
+from support import bundles
+from support.server import Answer, envelope, is_gone, steady_load, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900), pytest.mark.usefixtures("private_network")]
 

@@ -13,7 +13,7 @@ import pytest
 import lowbit
 from docs.reader import run_lowbit
 from lowbit_client import Client
-from server.harness import Server
+from support.server import Server
 
 
 @pytest.fixture(scope="session")

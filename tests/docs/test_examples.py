@@ -13,7 +13,7 @@ from PIL import Image
 from tokenizers import Tokenizer
 
 from docs.pages import ROOT
-from server.harness import environment
+from support.server import environment
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

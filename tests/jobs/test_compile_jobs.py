@@ -8,8 +8,8 @@ import onnx
 import pytest
 from onnx import numpy_helper, parser
 
-from server import bundles
-from server.harness import Server, form, is_gone, wait_for
+from support import bundles
+from support.server import Server, form, is_gone, wait_for
 
 W = np.random.default_rng(0).standard_normal((64, 64), np.float32)
 X = np.random.default_rng(1).standard_normal((64, 64), np.float32)

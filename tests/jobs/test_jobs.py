@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from server import bundles
-from server.bundles import FOREVER, TABLE, lookup_feeds
-from server.harness import Server, binary_request, envelope, wait_for
+from support import bundles
+from support.bundles import FOREVER, TABLE, lookup_feeds
+from support.server import Server, binary_request, envelope, wait_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

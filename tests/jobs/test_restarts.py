@@ -6,9 +6,9 @@ import sqlite3
 import numpy as np
 import pytest
 
-from server import bundles
-from server.bundles import FOREVER, lookup_feeds
-from server.harness import Server, wait_for
+from support import bundles
+from support.bundles import FOREVER, lookup_feeds
+from support.server import Server, wait_for
 
 
 def feeds(number):

@@ -14,7 +14,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import lowbit
-from server.harness import Server
+from support.server import Server
 
 pytestmark = [
     pytest.mark.slow,

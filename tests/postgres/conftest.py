@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from server.harness import wait_for
+from support.server import wait_for
 
 PASSWORD = "pa55/word"
 

@@ -6,8 +6,8 @@ import numpy as np
 import psutil
 import pytest
 
-from server import bundles
-from server.harness import Server, binary_request, wait_for
+from support import bundles
+from support.server import Server, binary_request, wait_for
 
 pytestmark = pytest.mark.slow
 

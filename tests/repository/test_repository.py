@@ -7,8 +7,8 @@ import pytest
 import tritonclient.http as triton
 from onnx.external_data_helper import set_external_data
 
-from server import bundles
-from server.harness import Server, steady_load, wait_for
+from support import bundles
+from support.server import Server, steady_load, wait_for
 
 X = {"x": np.ones((1, 3), np.float32)}
 R = "/v2/repository/models"

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from server import bundles
-from server.harness import Server, steady_load, wait_for
+from support import bundles
+from support.server import Server, steady_load, wait_for
 
 X = {"x": np.zeros((1, 3), np.float32)}
 MOUNT = 'mkdir lowbit-data && mount -t tmpfs -o size=8m tmpfs lowbit-data && exec "$@"'

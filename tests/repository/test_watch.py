@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from server import bundles
-from server.harness import Server, wait_for
+from support import bundles
+from support.server import Server, wait_for
 
 X = {"x": np.ones((1, 3), np.float32)}
 

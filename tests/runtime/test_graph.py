@@ -7,8 +7,8 @@ from onnx import helper
 
 import lowbit
 from bundle.editing import read_members, rewrite
-from compiler.models import build, normal, parse, two_layers
 from lowbit.errors import BundleError
+from support.models import build, normal, parse, two_layers
 
 
 @pytest.fixture(scope="module")

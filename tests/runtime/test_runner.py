@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.models import build, error, linear, normal, parse, stock, two_layers
+from support.models import build, error, linear, normal, parse, stock, two_layers
 
 X = normal(5, 64)
 

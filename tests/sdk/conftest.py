@@ -8,8 +8,8 @@ from onnx import numpy_helper, parser
 import lowbit
 from sdk.drivers import connected
 from sdk.relay import Relay
-from server import bundles
-from server.harness import Server
+from support import bundles
+from support.server import Server
 
 
 def linear(path, precision):

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from lowbit.api.wire import datatypes
-from lowbit.api.wire.answer import encode_answer
-from lowbit.api.wire.envelope import parse_envelope
+from lowbit.api.http.wire import datatypes
+from lowbit.api.http.wire.answer import encode_answer
+from lowbit.api.http.wire.envelope import parse_envelope
 from lowbit.formats import fp8
 from lowbit.serving.settings import Settings
 from lowbit_client import ServerError, codec

@@ -16,8 +16,8 @@ from lowbit_client import (
 )
 from lowbit_client.routes import calling
 from sdk.relay import STALL
-from server.bundles import FOREVER, TABLE, lookup_feeds
-from server.harness import wait_for
+from support.bundles import FOREVER, TABLE, lookup_feeds
+from support.server import wait_for
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -9,7 +9,7 @@ import pytest
 
 from lowbit_client import Client, DeadlineError, OverloadedError, ServerError, UnreachableError
 from sdk.relay import CUT_REPLY, LOSE_REPLY, PASS, STALL, Relay, Reply, busy
-from server import bundles
+from support import bundles
 
 FEEDS, Y = {"x": np.float32([[1, 2, 3]])}, [[2, 4, 6]]
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from lowbit_client import AsyncClient, Client, InvalidInputError, NotFoundError, replies
-from server import bundles
+from support import bundles
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

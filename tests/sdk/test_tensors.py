@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from lowbit_client import InvalidInputError, NotFoundError
-from server import bundles
-from server.bundles import ECHO_TYPES
+from support import bundles
+from support.bundles import ECHO_TYPES
 
 W = np.random.default_rng(0).standard_normal((8, 64), np.float32)
 X = np.random.default_rng(1).standard_normal((2, 64), np.float32)

@@ -1,7 +1,7 @@
 import pytest
 
-from server import bundles
-from server.harness import Server
+from support import bundles
+from support.server import Server
 
 
 @pytest.fixture(scope="session")

@@ -8,8 +8,8 @@ import pytest
 from lowbit.api.access import Access, Role
 from lowbit.errors import LowbitError
 from lowbit.serving.settings import Settings
-from server import bundles
-from server.harness import Server, envelope, wait_for
+from support import bundles
+from support.server import Server, envelope, wait_for
 
 BODY = envelope({"x": np.ones((1, 3), np.float32)})
 API_KEY, ADMIN_KEY = "caller-secret", "admin-secret"

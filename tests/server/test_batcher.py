@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from lowbit.bundle.manifest import TensorSpec
-from lowbit.serving.batcher import (
+from lowbit.serving.scheduling.batcher import (
     BACKGROUND_TURN_EVERY,
     OVERTAKES_FOR_A_LATE_ANSWER,
     Batcher,

@@ -9,8 +9,8 @@ from onnx import numpy_helper, parser
 
 import lowbit
 from lowbit.runtime.quota import cpu_quota
-from server import bundles
-from server.harness import Server, binary_request, wait_for
+from support import bundles
+from support.server import Server, binary_request, wait_for
 
 pytestmark = pytest.mark.skipif(cpu_quota() < 2, reason="there is no CPU to borrow")
 

@@ -1,5 +1,5 @@
-from lowbit.serving.cache import BundleCache
-from server import bundles
+from lowbit.serving.storage.bundle_cache import BundleCache
+from support import bundles
 
 
 def test_the_cache_repairs_a_damaged_copy_and_prunes_only_what_nobody_holds(tmp_path):

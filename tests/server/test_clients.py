@@ -7,7 +7,7 @@ import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from server.bundles import ECHO_TYPES
+from support.bundles import ECHO_TYPES
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

@@ -8,15 +8,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from lowbit.api.wire import json_data, json_text
-from lowbit.api.wire.answer import encode_answer
-from lowbit.api.wire.envelope import parse_envelope
+from lowbit.api.http.wire import json_data, json_text
+from lowbit.api.http.wire.answer import encode_answer
+from lowbit.api.http.wire.envelope import parse_envelope
 from lowbit.errors import LowbitError
 from lowbit.serving.settings import Settings
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
 from lowbit.workers.messages import Batch, Step, ToWorker
-from server.bundles import ECHO_TYPES
-from server.harness import binary_request, tensor
+from support.bundles import ECHO_TYPES
+from support.server import binary_request, tensor
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
 LIMITS = Settings()

@@ -7,8 +7,8 @@ import socket
 import psutil
 import pytest
 
-from server import bundles
-from server.harness import Answer, Server, connections_of, form, wait_for
+from support import bundles
+from support.server import Answer, Server, connections_of, form, wait_for
 
 LIVE = "/v2/health/live"
 

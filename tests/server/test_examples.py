@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lowbit.cli.main import app
-from server.harness import Server, binary_request
+from support.server import Server, binary_request
 
 rng = np.random.default_rng(0)
 

@@ -8,9 +8,9 @@ import numpy as np
 import psutil
 import pytest
 
-from server import bundles
-from server.bundles import lookup_feeds
-from server.harness import Server, binary_request, envelope, tensor, wait_for
+from support import bundles
+from support.bundles import lookup_feeds
+from support.server import Server, binary_request, envelope, tensor, wait_for
 
 X = np.ones((1, 3), np.float32)
 INFER = "/v2/models/scale/infer"

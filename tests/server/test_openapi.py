@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper, parser
 
 import lowbit
-from server.harness import Server, form
+from support.server import Server, form
 
 # These would take away what the other examples use.
 LAST = ("/v2/repository/models/{name}/unload", "/v2/repository/models/{name}/versions/{version}")

@@ -8,8 +8,8 @@ from urllib.parse import quote
 import numpy as np
 import pytest
 
-from server.bundles import ECHO_TYPES
-from server.harness import binary_request, envelope, tensor
+from support.bundles import ECHO_TYPES
+from support.server import binary_request, envelope, tensor
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 

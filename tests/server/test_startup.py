@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from lowbit.runtime.quota import cpu_quota
-from lowbit.serving.discovery import check_model_name, discover
-from server import bundles
-from server.harness import LOWBIT, Server, environment, wait_for
+from lowbit.serving.storage.discovery import check_model_name, discover
+from support import bundles
+from support.server import LOWBIT, Server, environment, wait_for
 
 X = np.ones((1, 3), np.float32)
 
@@ -61,7 +61,7 @@ def test_flags_beat_variables_and_the_kubernetes_port_is_ignored(monkeypatch):
     from lowbit.cli.serve import serve
 
     seen = []
-    monkeypatch.setattr("lowbit.api.server.run_server", seen.append)
+    monkeypatch.setattr("lowbit.api.http.server.run_server", seen.append)
     app = typer.Typer()
     app.command()(serve)
     env = {
@@ -145,7 +145,7 @@ def test_cpu_quota(tmp_path, monkeypatch, membership, files, expected):
     ("module", "unwanted"),
     [
         ("lowbit.cli.serve", {"numpy", "fastapi", "pydantic"}),
-        ("lowbit.api.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
+        ("lowbit.api.http.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
         ("lowbit.workers.child", {"fastapi", "starlette", "uvicorn", "pydantic", "lowbit.compiler"}),
     ],
 )

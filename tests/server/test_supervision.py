@@ -7,9 +7,9 @@ import numpy as np
 import psutil
 import pytest
 
-from server import bundles
-from server.bundles import FOREVER, TABLE, lookup_feeds
-from server.harness import Server, connections_of, is_gone, steady_load, wait_for
+from support import bundles
+from support.bundles import FOREVER, TABLE, lookup_feeds
+from support.server import Server, connections_of, is_gone, steady_load, wait_for
 
 
 def serve_lookup(folder, *arguments):

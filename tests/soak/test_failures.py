@@ -12,9 +12,9 @@ import numpy as np
 import psutil
 import pytest
 
-from server import bundles
-from server.bundles import TABLE, lookup_feeds
-from server.harness import Answer, Server, binary_request, connections_of, is_gone, steady_load, wait_for
+from support import bundles
+from support.bundles import TABLE, lookup_feeds
+from support.server import Answer, Server, binary_request, connections_of, is_gone, steady_load, wait_for
 
 pytestmark = pytest.mark.slow
 

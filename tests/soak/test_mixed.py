@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 import pytest
 
-from server import bundles
-from server.bundles import TABLE, lookup_feeds
-from server.harness import Server, binary_request, steady_load
+from support import bundles
+from support.bundles import TABLE, lookup_feeds
+from support.server import Server, binary_request, steady_load
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", 600))
 X = np.array([[1, 2, 3]], np.float32)

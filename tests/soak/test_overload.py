@@ -16,10 +16,10 @@ import psutil
 import pytest
 import uvloop
 
-from server import bundles
-from server.bundles import lookup_feeds
-from server.harness import Answer, Server, envelope
 from soak.crowd import Crowd
+from support import bundles
+from support.bundles import lookup_feeds
+from support.server import Answer, Server, envelope
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ import pytest
 from onnx import numpy_helper, parser
 
 import lowbit
-from server.harness import Server, environment
+from support.server import Server, environment
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 

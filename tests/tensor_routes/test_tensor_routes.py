@@ -9,8 +9,8 @@ import pytest
 from tritonclient.http import InferResult
 
 import lowbit
-from server import bundles
-from server.harness import Server, binary_request, envelope, wait_for
+from support import bundles
+from support.server import Server, binary_request, envelope, wait_for
 
 KEY = {"Authorization": "Bearer caller"}
 QUEUE_REQUESTS = 8

@@ -10,8 +10,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import lowbit
-from server import bundles
-from server.harness import Server, steady_load, wait_for
+from support import bundles
+from support.server import Server, steady_load, wait_for
 
 PLACEMENTS = ("replicated", "sharded", "remote", "remote_sharded")
 FORMATS = ("fp32", "fp16", "e4m3fnuz", "e5m2fnuz", "int4")

@@ -8,8 +8,8 @@ from starlette.types import ASGIApp
 
 from lowbit.api.access import Access
 from lowbit.api.errors import MethodError, error_reply, translate
-from lowbit.api.gate import Gate
-from lowbit.api.routes import health, jobs, models, pages, quantize, repository, statistics, variables
+from lowbit.api.http.middleware import Gate
+from lowbit.api.http.routes import health, jobs, models, pages, quantize, repository, statistics, variables
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from lowbit.api.reply import JSON_TYPE, Reply
+from lowbit.api.http.reply import JSON_TYPE, Reply
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import (
     ConflictError,

@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 import orjson
 
-from lowbit.api.wire.binary_data import encode_binary
-from lowbit.api.wire.datatypes import DATATYPES, DTYPES
+from lowbit.api.http.wire.binary_data import encode_binary
+from lowbit.api.http.wire.datatypes import DATATYPES, DTYPES
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import MOST_MADE_UP_VALUES, make_inputs

@@ -10,8 +10,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from lowbit.bundle.report import LayerReport, Report
-from lowbit.bundle.wording import (
+from lowbit.report.data import LayerReport, Report
+from lowbit.report.text import (
     OUTPUT_HEADINGS,
     describe_evidence,
     output_cells,

@@ -10,7 +10,7 @@ from lowbit.cli.compile import Exact, Output
 from lowbit.errors import InvalidInputError
 
 if TYPE_CHECKING:
-    from lowbit.compiler.examples import Arrays, Example
+    from lowbit.examples import Arrays, Example
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Build one of the built-in models.")
 
@@ -43,7 +43,7 @@ def conv_gelu(
     seed: Seed = 0,
 ) -> None:
     """y = GELU(conv(x, W) * 2^log2_scale) in fp8, with the variables W and log2_scale."""
-    from lowbit.compiler import examples
+    from lowbit import examples
 
     example = examples.conv_gelu(
         weights=_read(weights),
@@ -74,7 +74,7 @@ def matmul_add(
     columns: Count = 8,
 ) -> None:
     """B = X @ Y + A, with X of [batch, channels, rows, depth] and Y of [batch, channels, depth, columns]."""
-    from lowbit.compiler import examples
+    from lowbit import examples
 
     _build(
         examples.matmul_add(batch=batch, channels=channels, rows=rows, depth=depth, columns=columns), output
@@ -95,7 +95,7 @@ def int4_linear(
     seed: Seed = 0,
 ) -> None:
     """y = x @ W.T, with the 4-bit variable W."""
-    from lowbit.compiler import examples
+    from lowbit import examples
 
     example = examples.int4_linear(
         weights=_read(weights),
@@ -110,7 +110,7 @@ def int4_linear(
 
 
 def _read(path: Path | None) -> "Arrays | None":
-    from lowbit.compiler.arrays import read_arrays
+    from lowbit.compiler.frontend.arrays import read_arrays
 
     return None if path is None else read_arrays(path)
 

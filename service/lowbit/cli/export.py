@@ -12,8 +12,8 @@ def export(
 ) -> None:
     """Write a bundle as standard ONNX, with its weights still compressed."""
     from lowbit.bundle.reader import open_bundle
-    from lowbit.bundle.wording import printable, readable_bytes
     from lowbit.compiler.export import export_bundle
+    from lowbit.report.text import printable, readable_bytes
 
     opened = open_bundle(bundle)
     for path in export_bundle(opened, output):

@@ -18,8 +18,8 @@ def inspect(
 ) -> None:
     """Check a bundle against its checksums, and show its inputs, outputs, size and error."""
     from lowbit.bundle.files import derived_file
-    from lowbit.bundle.page import render_page
     from lowbit.bundle.reader import open_bundle
+    from lowbit.report.page import render_page
 
     opened = open_bundle(bundle)
     if html:
@@ -34,7 +34,7 @@ def inspect(
 def _print_json(bundle: "Bundle") -> None:
     import msgspec
 
-    from lowbit.bundle.report import read_report
+    from lowbit.report.data import read_report
 
     def fields(record: object, *names: str) -> dict[str, object]:
         return {name: getattr(record, name) for name in names}
@@ -49,9 +49,9 @@ def _print_json(bundle: "Bundle") -> None:
 
 
 def _print_tables(bundle: "Bundle") -> None:
-    from lowbit.bundle import wording
-    from lowbit.bundle.report import read_report
     from lowbit.cli.display import console, print_report, print_table
+    from lowbit.report import text as wording
+    from lowbit.report.data import read_report
 
     report = read_report(bundle)
     print_report(bundle.path, report)

@@ -25,7 +25,7 @@ def serve(
     """Serve bundles over HTTP, with the Open Inference Protocol."""
     settings = Settings(paths=tuple(paths or ()), **options)
 
-    from lowbit.api.server import run_server
+    from lowbit.api.http.server import run_server
 
     run_server(settings)
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from numpy.typing import ArrayLike
 
 from lowbit.bundle.files import user_path
-from lowbit.bundle.report import Report
+from lowbit.compiler.frontend.source import SourceLike
 from lowbit.compiler.job import Job
 from lowbit.compiler.options import Names, parse_options
 from lowbit.compiler.pipeline import run_job
-from lowbit.compiler.source import SourceLike
 from lowbit.errors import InvalidInputError
+from lowbit.report.data import Report
 
 
 def compile(

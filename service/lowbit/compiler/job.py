@@ -8,17 +8,17 @@ import numpy as np
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import SampleSpec, TensorSpec, VariableSpec
-from lowbit.bundle.report import OutputReport
 from lowbit.bundle.variables import Value, as_feed
-from lowbit.compiler.calibration.padding import Padding
-from lowbit.compiler.compression import Stored
-from lowbit.compiler.layers import Layer
+from lowbit.compiler.frontend.source import SourceLike
 from lowbit.compiler.lowering import lower
 from lowbit.compiler.lowering.activations import Fp8Scale
 from lowbit.compiler.options import Options
-from lowbit.compiler.probing import Tensors
+from lowbit.compiler.quantization.calibration.padding import Padding
+from lowbit.compiler.quantization.compression import Stored
+from lowbit.compiler.quantization.layers import Layer
 from lowbit.compiler.serialize import engine_for
-from lowbit.compiler.source import SourceLike
+from lowbit.compiler.verification.probing import Tensors
+from lowbit.report.data import OutputReport
 
 Progress = Callable[[str, float], None]
 """Told what is under way, and the fraction of that stage which is done."""

@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable, Iterator
 
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.report import Report, read_report
 from lowbit.compiler.job import Job
 from lowbit.compiler.passes import chosen_passes
-from lowbit.compiler.stages import budget, finish, optimise, quantise, read
+from lowbit.compiler.stages import budget, finish, optimize, quantize, read
 from lowbit.errors import InvalidInputError
+from lowbit.report.data import Report, read_report
 
 
 def _stages(job: Job) -> Iterator[tuple[str, Callable[[Job], None]]]:
     yield "Reading the model", read.load
     yield "Running the source model", read.run_source
-    yield "Optimising the graph", optimise.optimise
-    yield "Compressing weights", quantise.quantise
+    yield "Optimising the graph", optimize.optimize
+    yield "Compressing weights", quantize.quantize
     if job.options.max_error is not None:
         yield "Meeting the error budget", budget.meet_budget
     yield "Measuring the error", finish.verify

@@ -1,11 +1,11 @@
 """Puts what a compile found into its report."""
 
-from lowbit.bundle.report import LayerReport, Report
-from lowbit.compiler.comparison import worst_error
-from lowbit.compiler.compression import SMALLEST_WEIGHT_VALUES, Stored
 from lowbit.compiler.job import Job
-from lowbit.compiler.layers import Layer
 from lowbit.compiler.lowering.operators import reason_to_decode
+from lowbit.compiler.quantization.compression import SMALLEST_WEIGHT_VALUES, Stored
+from lowbit.compiler.quantization.layers import Layer
+from lowbit.compiler.verification.comparison import worst_error
+from lowbit.report.data import LayerReport, Report
 
 _ALARMING_ERROR = 0.5
 _NOTABLE_BYTES = 1 << 16

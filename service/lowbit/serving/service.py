@@ -8,13 +8,13 @@ from collections.abc import AsyncIterator
 from lowbit.errors import BundleError
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.jobs.desk import Jobs
-from lowbit.serving.prometheus import build_collectors
-from lowbit.serving.registry import Registry
-from lowbit.serving.repository import Repository
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.models.repository import Repository
+from lowbit.serving.models.watcher import watch
 from lowbit.serving.settings import Settings
-from lowbit.serving.shelf import Shelf
-from lowbit.serving.staging import Staging
-from lowbit.serving.watching import watch
+from lowbit.serving.storage.model_store import Shelf
+from lowbit.serving.storage.staging import Staging
+from lowbit.serving.telemetry.prometheus import build_collectors
 
 _log = logging.getLogger(__name__)
 

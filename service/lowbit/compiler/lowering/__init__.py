@@ -5,9 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.compression import Stored
 from lowbit.compiler.graph import Builder
-from lowbit.compiler.layers import find_layers
 from lowbit.compiler.lowering.activations import Fp8Scale, round_activations
 from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
@@ -18,6 +16,8 @@ from lowbit.compiler.lowering.shared_rounding import share_rounding
 from lowbit.compiler.lowering.transposes import cancel_transposes
 from lowbit.compiler.options import Options
 from lowbit.compiler.passes import normal_form
+from lowbit.compiler.quantization.compression import Stored
+from lowbit.compiler.quantization.layers import find_layers
 
 _FUSIONS = (
     fuse_attention,

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping, Sequence
 import onnx_ir as ir
 
 from lowbit.compiler.graph import Builder, is_op, nodes, operand
-from lowbit.compiler.layers import Layer
 from lowbit.compiler.options import Options
+from lowbit.compiler.quantization.layers import Layer
 from lowbit.kernels.library import DOMAIN
 
 Fp8Scale = tuple[str, int]

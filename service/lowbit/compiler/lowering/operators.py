@@ -5,9 +5,9 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.compression import Stored
 from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
-from lowbit.compiler.layers import Layer, Use
+from lowbit.compiler.quantization.compression import Stored
+from lowbit.compiler.quantization.layers import Layer, Use
 from lowbit.kernels.library import DOMAIN
 from lowbit.kernels.matrix import Encoding
 

@@ -9,8 +9,8 @@ Arithmetic, outputs and operands that ONNX requires as int64 stay int64, so noth
 import numpy as np
 import onnx_ir as ir
 
+from lowbit.compiler.frontend.roles import is_mask, lookups
 from lowbit.compiler.graph import Builder, constant, is_op
-from lowbit.compiler.roles import is_mask, lookups
 
 _INT32 = np.iinfo(np.int32)
 

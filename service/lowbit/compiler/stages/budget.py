@@ -11,11 +11,11 @@ from itertools import count
 
 import numpy as np
 
-from lowbit.compiler.calibration.frontier import Frontier, frontier
-from lowbit.compiler.calibration.sensitivity import predict_squared_errors
-from lowbit.compiler.calibration.verdict import judge
-from lowbit.compiler.compression import Stored
 from lowbit.compiler.job import Job
+from lowbit.compiler.quantization.calibration.frontier import Frontier, frontier
+from lowbit.compiler.quantization.calibration.sensitivity import predict_squared_errors
+from lowbit.compiler.quantization.calibration.verdict import judge
+from lowbit.compiler.quantization.compression import Stored
 from lowbit.errors import InvalidInputError
 
 _FEW_SAMPLES = 8

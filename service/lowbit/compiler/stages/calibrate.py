@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from lowbit.compiler.calibration.activation_scales import choose_activation_scales
-from lowbit.compiler.calibration.compensation import Factor
-from lowbit.compiler.calibration.fitting import factors_for, fit, with_output_error
-from lowbit.compiler.calibration.statistics import gather
-from lowbit.compiler.compression import Stored, store_by_default, useful_precisions
 from lowbit.compiler.job import Job
-from lowbit.compiler.layers import Layer
+from lowbit.compiler.quantization.calibration.activation_scales import choose_activation_scales
+from lowbit.compiler.quantization.calibration.compensation import Factor
+from lowbit.compiler.quantization.calibration.fitting import factors_for, fit, with_output_error
+from lowbit.compiler.quantization.calibration.statistics import gather
+from lowbit.compiler.quantization.compression import Stored, store_by_default, useful_precisions
+from lowbit.compiler.quantization.layers import Layer
 from lowbit.errors import InferenceError, InvalidInputError
 
 

@@ -6,10 +6,10 @@ import msgspec
 
 from lowbit.bundle.manifest import GRAPH_MEMBER, REPORT_MEMBER, WEIGHTS_MEMBER, Manifest
 from lowbit.bundle.writer import write_bundle
-from lowbit.compiler.comparison import compare
 from lowbit.compiler.job import Job
 from lowbit.compiler.reporting import make_report
 from lowbit.compiler.serialize import join_weights, split_weights
+from lowbit.compiler.verification.comparison import compare
 from lowbit.errors import InferenceError, InvalidInputError, ModelError
 
 

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 
 from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.bundle.samples import make_inputs
-from lowbit.compiler.calibration.data import read_samples
-from lowbit.compiler.calibration.padding import remove_padding
-from lowbit.compiler.calibration.split import MOST_SAMPLES, batched, split_samples
-from lowbit.compiler.interface import fix_input_shapes, lift_variables, tensor_specs
+from lowbit.compiler.frontend.interface import fix_input_shapes, lift_variables, tensor_specs
+from lowbit.compiler.frontend.roles import is_mask
+from lowbit.compiler.frontend.source import load_source
+from lowbit.compiler.frontend.stated_sizes import forget_doubtful_sizes
 from lowbit.compiler.job import Job
 from lowbit.compiler.passes import normal_form
-from lowbit.compiler.probing import Run, Tensors, find_samples, treats_rows_apart
-from lowbit.compiler.roles import is_mask
+from lowbit.compiler.quantization.calibration.data import read_samples
+from lowbit.compiler.quantization.calibration.padding import remove_padding
+from lowbit.compiler.quantization.calibration.split import MOST_SAMPLES, batched, split_samples
 from lowbit.compiler.serialize import engine_for
-from lowbit.compiler.source import load_source
-from lowbit.compiler.stated_sizes import forget_doubtful_sizes
+from lowbit.compiler.verification.probing import Run, Tensors, find_samples, treats_rows_apart
 from lowbit.errors import InferenceError, InvalidInputError, LowbitError, ModelError
 
 _MADE_UP_SAMPLES = 4

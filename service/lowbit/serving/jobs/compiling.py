@@ -10,16 +10,16 @@ from typing import Any
 import msgspec
 
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.report import read_report
 from lowbit.errors import InvalidInputError, LowbitError, ModelError
-from lowbit.serving import files
+from lowbit.report.data import read_report
 from lowbit.serving.errors import DeadlineError, NotReadyError, StorageError
 from lowbit.serving.jobs.gateway import Gateway
 from lowbit.serving.jobs.records import Claim, Outcome
 from lowbit.serving.jobs.runner import Lane
-from lowbit.serving.repository import Repository
+from lowbit.serving.models.repository import Repository
 from lowbit.serving.settings import Settings
-from lowbit.serving.staging import Staging, unused_folders
+from lowbit.serving.storage import files
+from lowbit.serving.storage.staging import Staging, unused_folders
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal, compile_apart
 
 MODEL_FILE, CALIBRATION_FILE, OPTIONS_FILE = "model.onnx", "calibration.npz", "options.json"

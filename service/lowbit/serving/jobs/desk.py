@@ -17,11 +17,11 @@ from lowbit.serving.jobs.inferring import inference_lane, off_loop_if_large, tar
 from lowbit.serving.jobs.records import UNFINISHED, Job, Order, State
 from lowbit.serving.jobs.runner import Lane, Runner
 from lowbit.serving.jobs.waiting import Waiters
-from lowbit.serving.model import ServedModel
-from lowbit.serving.registry import Registry
-from lowbit.serving.repository import Repository
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.models.repository import Repository
+from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.settings import Settings
-from lowbit.serving.staging import Staging
+from lowbit.serving.storage.staging import Staging
 from lowbit.workers.messages import Tensors
 
 _ID_BYTES = 16

@@ -8,7 +8,7 @@ from typing import TypeVar
 from lowbit.serving.jobs import payloads
 from lowbit.serving.jobs.records import Claim, Outcome
 from lowbit.serving.jobs.runner import Lane
-from lowbit.serving.model import ServedModel
+from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.settings import Settings
 
 _MOST_JOBS_IN_HAND = 256

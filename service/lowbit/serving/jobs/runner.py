@@ -14,8 +14,8 @@ from lowbit.serving.errors import InternalError, NotReadyError
 from lowbit.serving.jobs.gateway import Gateway
 from lowbit.serving.jobs.records import Backlog, Claim, Outcome
 from lowbit.serving.jobs.waiting import Waiters
-from lowbit.serving.logs import Complaint
 from lowbit.serving.settings import Settings
+from lowbit.serving.telemetry.logs import Complaint
 
 _log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""The HTTP transport: connections, middleware, routes and the tensor wire format."""

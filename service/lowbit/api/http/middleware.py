@@ -1,0 +1,97 @@
+"""What every request passes through: its id, the Origin check, error replies and its log line.
+
+Inference is answered here too, by the handler of its FastAPI route, because FastAPI's own stack costs more
+than a small model does.
+"""
+
+from __future__ import annotations  # or send_with_id builds its annotations on every request
+
+import itertools
+import logging
+import re
+import secrets
+import time
+from collections.abc import Awaitable
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from lowbit.api.access import Access, Role
+from lowbit.api.errors import describe, error_reply, translate
+from lowbit.api.http.exchange import Exchange
+from lowbit.api.http.inference import infer
+from lowbit.api.http.timeouts import SlowAlarm
+from lowbit.errors import LowbitError
+from lowbit.serving.service import Service
+
+_log = logging.getLogger(__name__)
+
+_INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
+_USABLE_ID = re.compile(rb"[!-~]{1,128}")
+_ALWAYS_LOGGED_STATUSES = (500, 507)
+
+
+class Gate:
+    def __init__(self, routes: ASGIApp, service: Service, access: Access) -> None:
+        self._routes = routes
+        self._registry = service.registry
+        self._settings = service.settings
+        self._access = access
+        self._alarm = SlowAlarm()
+        self._id_prefix = secrets.token_hex(6).encode()
+        self._id_numbers = itertools.count(1)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._routes(scope, receive, send)
+            return
+        started = time.monotonic()
+        exchange = Exchange(scope, receive, self._settings, self._alarm)
+        headers = exchange.headers
+        request_id = headers.get(b"x-request-id")
+        if request_id is None or not _USABLE_ID.fullmatch(request_id):
+            request_id = b"%b-%x" % (self._id_prefix, next(self._id_numbers))
+        exchange.request_id = request_id.decode()
+        status = 0
+
+        def send_with_id(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if not status:
+                status = message["status"]
+                message["headers"] = [*message["headers"], (b"x-request-id", request_id)]
+            return send(message)
+
+        bug = None
+        try:
+            if b"origin" in headers:
+                self._access.check_origin(headers[b"origin"], headers.get(b"host", b""))
+            if scope["method"] == "POST" and (match := _INFER_PATH.fullmatch(scope["path"])):
+                self._access.check_key(Role.CALLER, headers.get(b"authorization"))
+                reply = await infer(exchange, self._registry.resolve(match[1], match[2]), self._settings)
+                await reply(scope, receive, send_with_id)
+            else:
+                await self._routes({**scope, "lowbit.exchange": exchange}, receive, send_with_id)
+        except Exception as error:
+            bug = None if isinstance(error, LowbitError) else error
+            if not status:
+                exchange.error = translate(error, scope)
+                await error_reply(exchange.error)(scope, receive, send_with_id)
+        if self._settings.access_log or bug or status in _ALWAYS_LOGGED_STATUSES:
+            _log_request(exchange, status, time.monotonic() - started, bug)
+        if exchange.error is not None:
+            # Its frames hold it and the body: a cycle, which only a much later collection would free.
+            exchange.error.__traceback__ = None
+            exchange.error = None
+
+
+def _log_request(exchange: Exchange, status: int, seconds: float, bug: Exception | None) -> None:
+    fields = {
+        "request_id": exchange.request_id,
+        "method": exchange.scope["method"],
+        "path": exchange.scope["path"],
+        "status": status,
+        "duration_ms": round(seconds * 1e3, 3),
+    }
+    if exchange.error is not None:
+        fields |= {"code": exchange.error.code, "error": describe(exchange.error)}
+    level = logging.ERROR if bug or status in _ALWAYS_LOGGED_STATUSES else logging.INFO
+    _log.log(level, "Request", extra={"fields": fields}, exc_info=bug)

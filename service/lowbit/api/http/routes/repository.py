@@ -1,0 +1,172 @@
+"""Listing, loading, uploading and deleting models. The index, load and unload are Triton's extension."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from typing import Annotated, BinaryIO, TypeVar
+
+from fastapi import Path, Response
+from pydantic import BaseModel, ValidationError
+from starlette.responses import StreamingResponse
+
+from lowbit.api.access import Role
+from lowbit.api.http.exchange import Exchange
+from lowbit.api.http.routes.routing import ExchangeOf, NameOf, ServiceOf, make_router
+from lowbit.api.http.schemas import protocol as schemas
+from lowbit.api.http.schemas.management import ChangeRequest, IndexEntry, IndexRequest, ModelVersions
+from lowbit.api.http.uploads import UPLOAD_FLAG, receive_file
+from lowbit.errors import InvalidInputError
+from lowbit.serving.errors import NotFoundError, TooLargeError
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.storage.discovery import check_model_name, parse_version
+from lowbit.serving.storage.model_store import Listing
+
+index_router = make_router("repository", Role.CALLER)
+router = make_router("repository", Role.ADMIN)
+
+MODEL_PATH = "/v2/repository/models/{name}"
+
+_MAX_REQUEST_BYTES = 64 << 10
+_READ_BYTES = 1 << 20
+_BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
+
+_Body = TypeVar("_Body", bound=BaseModel)
+_VersionOf = Annotated[str, Path(examples=["1"])]
+
+
+@index_router.post(
+    "/v2/repository/index", openapi_extra=schemas.optional_body(IndexRequest, {"ready": False})
+)
+async def index(exchange: ExchangeOf, service: ServiceOf) -> list[IndexEntry]:
+    """Every version of every model, loaded or not."""
+    request = await _read_json(exchange, IndexRequest)
+    registry = service.registry
+    listings = await service.repository.list_all()
+    keys = {(name, version) for name, listing in listings.items() for version in listing.versions}
+    keys |= {(model.name, model.version) for model in registry.models()} | registry.loading
+    entries = [
+        _entry(registry, listings.get(name) or Listing(name), version) for name, version in sorted(keys)
+    ]
+    return [entry for entry in entries if entry.state == "READY" or not request.ready]
+
+
+@router.post(
+    f"{MODEL_PATH}/load", openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {"version": 1}})
+)
+async def load(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelVersions:
+    """With `version`, loads it and pins it as the default. Without, loads all and clears the pin."""
+    await service.repository.load(name, await _read_version(exchange))
+    return _versions(service.registry, name)
+
+
+@router.post(f"{MODEL_PATH}/unload", openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {}}))
+async def unload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelVersions:
+    """Stops serving one `version`, or all, until a load. Answers once they have drained."""
+    await service.repository.unload(name, await _read_version(exchange))
+    return _versions(service.registry, name)
+
+
+@router.put(MODEL_PATH, openapi_extra={"requestBody": {"required": True, "content": _BYTES}})
+async def upload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> IndexEntry:
+    """Stores a bundle as the next version, and answers once it is warm. The same bytes keep their version."""
+    check_model_name(name)
+    exchange.declared_bytes(service.settings.max_upload_bytes, UPLOAD_FLAG)
+    async with service.staging.folder() as folder:
+        staged = folder / f"{name}.lowbit"
+        await receive_file(exchange, service.settings, staged)
+        version = await service.repository.add(name, staged)
+    return _entry(service.registry, await service.repository.list_one(name), version)
+
+
+@router.get(
+    f"{MODEL_PATH}/versions/{{version}}",
+    response_class=Response,
+    responses={200: {"description": "The bundle.", "content": _BYTES}},
+)
+async def download(name: NameOf, version: _VersionOf, service: ServiceOf) -> Response:
+    """The bundle as it was compiled, without written variable values."""
+    file = await service.repository.open_version(name, _path_version(version))
+    headers = {"content-length": str(os.fstat(file.fileno()).st_size)}
+    return StreamingResponse(_pieces(file), headers=headers, media_type="application/octet-stream")
+
+
+@router.delete(f"{MODEL_PATH}/versions/{{version}}")
+async def delete(name: NameOf, version: _VersionOf, service: ServiceOf) -> ModelVersions:
+    """Deletes an uploaded version that is not pinned, with its written variable values."""
+    await service.repository.delete(name, _path_version(version))
+    return _versions(service.registry, name)
+
+
+async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
+    with file:
+        while piece := await asyncio.to_thread(file.read, _READ_BYTES):
+            yield piece
+
+
+async def _read_json(exchange: Exchange, kind: type[_Body]) -> _Body:
+    """Stock clients send no Content-Type, and may send no body."""
+    size_bytes = 0
+
+    def charge(piece_bytes: int) -> None:
+        nonlocal size_bytes
+        size_bytes += piece_bytes
+        if size_bytes > _MAX_REQUEST_BYTES:
+            raise TooLargeError("The body is too long for this route; upload a bundle with PUT instead.")
+
+    body = await exchange.read_body(charge)
+    try:
+        return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "body"
+        raise InvalidInputError(
+            f"The request's {place} is wrong ({first['msg']}); see /docs for its form."
+        ) from None
+
+
+async def _read_version(exchange: Exchange) -> int | None:
+    parameters = (await _read_json(exchange, ChangeRequest)).parameters
+    for name in parameters.keys() - {"version", "unload_dependents"}:  # tritonclient always sends the second
+        raise InvalidInputError(f"lowbit does not support the parameter {name!r}; pass only version.")
+    if (given := parameters.get("version")) is None:
+        return None
+    if (version := parse_version(str(given))) is None:
+        raise InvalidInputError(f"The parameter version is {given!r}; pass a positive whole number.")
+    return version
+
+
+def _path_version(text: str) -> int:
+    if (version := parse_version(text)) is None:
+        raise NotFoundError(f"There is no version {text!r}; versions are positive whole numbers.")
+    return version
+
+
+def _versions(registry: Registry, name: str) -> ModelVersions:
+    default = registry.default_version(name)
+    return ModelVersions(
+        name=name,
+        versions=[str(model.version) for model in registry.models(name)],
+        default_version=None if default is None else str(default),
+        pinned=name in registry.pins,
+    )
+
+
+def _entry(registry: Registry, listing: Listing, version: int) -> IndexEntry:
+    name, found = listing.name, listing.versions.get(version)
+    model = registry.loaded(name, version)
+    loading = model is None and (name, version) in registry.loading
+    reason = (model and model.pool.down_reason) or registry.failures.get((name, version), "")
+    if model is None and not loading and not reason:
+        reason = "unloaded" if version in listing.state.unloaded else "not loaded"
+    return IndexEntry(
+        name=name,
+        version=str(version),
+        state="READY" if model and model.ready else "LOADING" if loading else "UNAVAILABLE",
+        reason=reason.encode(errors="backslashreplace").decode(),
+        default=registry.default_version(name) == version,
+        pinned=registry.pins.get(name) == version,
+        uploaded=found.uploaded if found else loading,
+        digest=model.bundle.digest if model else None,
+        precision=model.manifest.precision if model else None,
+        size_bytes=model.bundle.size_bytes if model else None,
+    )

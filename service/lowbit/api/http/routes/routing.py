@@ -1,0 +1,77 @@
+"""What route modules share: routers that demand a key, the two forms of a model's path, and dependencies."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from fastapi import APIRouter, Depends, Path, Request
+from fastapi.security import HTTPBearer
+
+from lowbit.api.access import Role
+from lowbit.api.http.exchange import Exchange
+from lowbit.api.http.schemas.protocol import Error
+from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.service import Service
+
+_Handler = TypeVar("_Handler", bound=Callable[..., Any])
+
+_ERRORS: dict[int | str, dict[str, Any]] = {"default": {"model": Error, "description": "An error."}}
+
+
+# Dependencies are all async, since FastAPI would send a plain function to a thread.
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+async def _exchange(request: Request) -> Exchange:
+    exchange: Exchange = request.scope["lowbit.exchange"]
+    return exchange
+
+
+ServiceOf = Annotated[Service, Depends(_service)]
+ExchangeOf = Annotated[Exchange, Depends(_exchange)]
+NameOf = Annotated[str, Path(examples=["m"])]
+
+
+async def _model(name: NameOf, request: Request, service: ServiceOf) -> ServedModel:
+    return service.registry.resolve(name, request.path_params.get("version"))
+
+
+async def _document_version(version: Annotated[str, Path(examples=["1"])]) -> None:
+    pass
+
+
+ModelOf = Annotated[ServedModel, Depends(_model)]
+
+
+def make_router(tag: str, role: Role | None) -> APIRouter:
+    """Every route on it needs ``role``; None is for the few that are open to all."""
+    if role is None:
+        return APIRouter(tags=[tag], responses=_ERRORS)
+    scheme = HTTPBearer(scheme_name=f"{role.value}_key", auto_error=False)  # for the OpenAPI document
+
+    async def check_key(request: Request, exchange: ExchangeOf) -> None:
+        request.app.state.access.check_key(role, exchange.headers.get(b"authorization"))
+        if role is Role.ADMIN:
+            request.app.state.access.check_host(exchange.headers.get(b"host", b""))
+
+    return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[Depends(scheme), Depends(check_key)])
+
+
+def model_route(
+    router: APIRouter, method: str, suffix: str, **options: Any
+) -> Callable[[_Handler], _Handler]:
+    """Registers a handler under a model's path, both with and without a version."""
+
+    def register(handler: _Handler) -> _Handler:
+        router.add_api_route(f"/v2/models/{{name}}{suffix}", handler, methods=[method], **options)
+        router.add_api_route(
+            f"/v2/models/{{name}}/versions/{{version}}{suffix}",
+            handler,
+            methods=[method],
+            dependencies=[Depends(_document_version)],
+            **options,
+        )
+        return handler
+
+    return register

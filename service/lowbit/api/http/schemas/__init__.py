@@ -1,0 +1,1 @@
+"""Request and reply bodies, as the OpenAPI document shows them."""

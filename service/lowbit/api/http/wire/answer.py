@@ -1,0 +1,33 @@
+"""Writes a reply's envelope."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import orjson
+
+from lowbit.api.http.wire.binary_data import encode_binary
+from lowbit.api.http.wire.datatypes import DATATYPES
+from lowbit.api.http.wire.json_data import encode_data
+
+Parts = list[bytes | memoryview]
+
+
+def encode_answer(
+    fields: Mapping[str, Any], tensors: Mapping[str, np.ndarray], wants_binary: Callable[[str], bool]
+) -> tuple[Parts, Parts]:
+    """Returns the pieces of the JSON, which has ``fields`` and ``outputs``, and the binary tensors."""
+    text: Parts = [orjson.dumps({**fields, "outputs": []})[:-2]]
+    binary: Parts = []
+    separator = b""
+    for name, array in tensors.items():
+        entry: dict[str, Any] = {"name": name, "datatype": DATATYPES[array.dtype], "shape": array.shape}
+        if wants_binary(name):
+            binary.append(encode_binary(array))
+            entry["parameters"] = {"binary_data_size": len(binary[-1])}
+            text.append(separator + orjson.dumps(entry))
+        else:
+            text += (separator + orjson.dumps(entry)[:-1], b',"data":', *encode_data(array), b"}")
+        separator = b","
+    text.append(b"]}")
+    return text, binary

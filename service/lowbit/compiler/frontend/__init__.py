@@ -1,0 +1,1 @@
+"""Fetches and reads the source model, and describes its inputs and outputs."""

@@ -1,0 +1,1 @@
+"""Finds the weights, and chooses how each is stored."""

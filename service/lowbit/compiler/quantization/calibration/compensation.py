@@ -1,0 +1,97 @@
+"""Rounds a matrix so that its products stay right, rather than each weight.
+
+Inputs are correlated, so the error of one rounded weight can be partly undone by moving those not yet
+rounded. This is GPTQ (Frantar et al., 2022) in its LDL form, which needs no inverse: with
+H = U D U^T and U unit upper triangular, weight k is rounded from w[k] + sum(U[j, k] * error[j], j < k),
+and the layer's squared error is then the sum of D[k] times the square of each step's own rounding error.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowbit.compiler.quantization.calibration.statistics import Statistics
+from lowbit.formats.fp8 import FP8_FORMATS, encode
+from lowbit.kernels.matrix import Matrix
+
+_BLOCK = 64
+_LEAST_DAMPING, _DAMPING_PER_DEPTH = 0.01, 0.3
+
+Rounder = Callable[[int, np.ndarray], np.ndarray]
+"""Given a depth and a value for each column, the nearest values that the matrix can hold there."""
+
+
+@dataclass(frozen=True)
+class Factor:
+    """One span of a Hessian, factored."""
+
+    order: np.ndarray
+    """Depths in the order of rounding: the largest inputs first, while most others can still make up."""
+    feedback: np.ndarray
+    """U transposed, in that order."""
+    costs: np.ndarray
+    """D, in that order."""
+
+
+def factorise(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
+    """Empty if the samples showed nothing to go by. ``restraint`` keeps weights nearer to their values."""
+    factors = []
+    for span, hessian in zip(statistics.spans, statistics.hessians, strict=False):
+        energies = hessian.diagonal().astype(np.float64)
+        if not (np.isfinite(energies).all() and energies.any()):
+            return []
+        order = np.argsort(-energies, kind="stable")
+        backwards = order[::-1]
+        damped = hessian[np.ix_(backwards, backwards)].astype(np.float64)
+        # The fewer the rows, the more of what looks like correlation is chance. The median, unlike the
+        # mean, is not raised by the few huge channels that transformers have.
+        damping = _LEAST_DAMPING + _DAMPING_PER_DEPTH * len(order) / statistics.rows
+        typical = np.median(energies[energies > 0])
+        floor = damping * typical + restraint * energies.mean()
+        damped[np.diag_indices(len(order))] += floor + _LEAST_DAMPING * energies[backwards]
+        upper = np.linalg.cholesky(damped)[::-1, ::-1]
+        roots = upper.diagonal().copy()
+        upper /= roots
+        factors.append(Factor(order + span.start, upper.T.astype(np.float32, order="C"), roots**2))
+    return factors
+
+
+def depth_costs(factors: Sequence[Factor], depth: int) -> np.ndarray:
+    """How much a rounding error at each depth matters, relative to the worst."""
+    costs = np.ones(depth)
+    for factor in factors:
+        costs[factor.order] = factor.costs
+    return np.asarray(costs / costs.max(), np.float32)
+
+
+def compensate(values: np.ndarray, grid: Matrix, factors: Sequence[Factor]) -> Matrix:
+    """``values`` under the scales of ``grid``."""
+    nearest, targets = _rounder(grid), np.array(values.T, order="C")
+    for factor in factors:
+        weights = targets[factor.order]
+        errors = np.empty_like(weights)
+        for start in range(0, len(weights), _BLOCK):
+            block = slice(start, start + _BLOCK)
+            moved = weights[block] + factor.feedback[block, :start] @ errors[:start]
+            for step, target in enumerate(moved, start):
+                target += factor.feedback[step, start:step] @ errors[start:step]
+                depth = factor.order[step]
+                targets[depth] = nearest(depth, target)
+                np.subtract(weights[step], targets[depth], out=errors[step])
+    return grid.holding(np.ascontiguousarray(targets.T))
+
+
+def _rounder(grid: Matrix) -> Rounder:
+    if grid.encoding.format != "int4":
+        fp8, factors = FP8_FORMATS[grid.encoding.format], np.ldexp(np.float32(1), grid.log2_scale[:, 0])
+        return lambda depth, values: fp8.values.take(encode(values * factors, fp8)) / factors
+    scales, biases = (each[..., 0].T.astype(np.float32, order="C") for each in (grid.scale, grid.bias))
+    inverses = 1 / np.where(scales == 0, np.inf, scales)
+
+    def nearest(depth: int, values: np.ndarray) -> np.ndarray:
+        group = depth // grid.encoding.group_size
+        codes = np.rint((values - biases[group]) * inverses[group])
+        return np.asarray(np.minimum(np.maximum(codes, 0), 15) * scales[group] + biases[group])
+
+    return nearest

@@ -1,0 +1,67 @@
+"""Divides the samples into those that calibration learns from and those that it is judged on."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lowbit.compiler.verification.probing import Tensors
+from lowbit.errors import InvalidInputError
+
+MOST_SAMPLES = 4096
+_MOST_CHECKING, _MOST_RANKING, _RANKING_BATCHES = 256, 32, 4
+_BATCH_INTEGERS, _BATCH_FLOATS = 1 << 9, 1 << 16  # A token turns into far more activations than a pixel.
+
+
+@dataclass(frozen=True)
+class Split:
+    fitting: list[Tensors]
+    ranking: list[Tensors]
+    """For a budget: shows which layers matter, on samples that their rounding was not fitted to."""
+    checking: list[Tensors]
+
+
+def split_samples(samples: Sequence[Tensors], has_budget: bool) -> Split:
+    """At random, since files are often sorted, and with no sample on two sides."""
+    distinct = list({_digest(sample): sample for sample in samples}.values())
+    if len(distinct) < 2:
+        raise InvalidInputError(
+            "The calibration data has only one distinct sample, or one batch of the model's fixed size, and"
+            " some must be held back; give at least 2, and better 32 or more."
+        )
+    chosen = [distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))[:MOST_SAMPLES]]
+    checking = max(1, min(len(chosen) // 4, _MOST_CHECKING))
+    ranking = checking
+    if has_budget:  # These run once for each layer, so large samples are few.
+        ranking += min(len(chosen) // 8, _MOST_RANKING, _RANKING_BATCHES * _batch_size(chosen[0]))
+    fitting = chosen[ranking:]
+    return Split(fitting, chosen[checking:ranking] or fitting[:1], chosen[:checking])
+
+
+def _digest(sample: Tensors) -> bytes:
+    digest = hashlib.sha256()
+    for x in sample.values():
+        digest.update(repr(x.shape).encode())
+        digest.update(repr(x.tolist()).encode() if x.dtype == object else x.tobytes())
+    return digest.digest()
+
+
+def batched(samples: Sequence[Tensors]) -> list[Tensors]:
+    """Samples of one shape joined along axis 0, for a model that treats rows apart."""
+    by_shape: dict[tuple[tuple[int, ...], ...], list[Tensors]] = {}
+    for sample in samples:
+        by_shape.setdefault(tuple(x.shape for x in sample.values()), []).append(sample)
+    batches = []
+    for alike in by_shape.values():
+        step = _batch_size(alike[0])
+        for start in range(0, len(alike), step):
+            part = alike[start : start + step]
+            joined = {name: [sample[name] for sample in part] for name in part[0]}
+            batches.append(part[0] if len(part) == 1 else {k: np.concatenate(v) for k, v in joined.items()})
+    return batches
+
+
+def _batch_size(sample: Tensors) -> int:
+    room = ((_BATCH_FLOATS if x.dtype.kind == "f" else _BATCH_INTEGERS) // x.size for x in sample.values())
+    return max(1, min(room))

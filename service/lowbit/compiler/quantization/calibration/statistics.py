@@ -1,0 +1,93 @@
+"""Gathers what each layer's inputs look like, for as many layers at a time as fit a fixed memory."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from lowbit.compiler.job import Job
+from lowbit.compiler.quantization.calibration.taps import Tap, layer_taps, some, watch
+from lowbit.compiler.quantization.layers import Layer
+
+MEMORY_BYTES = 1 << 30
+WIDEST_SPAN = 6144
+"""A deeper layer is cut into spans, and what correlates across them is ignored."""
+_BUFFERED_ROWS = 512  # Adding fewer at a time is bound by memory, not arithmetic.
+_CHECKING_ROWS = 512
+
+
+class Statistics:
+    """Of the rows that some taps give."""
+
+    def __init__(self, taps: tuple[Tap, ...], depth: int, with_hessians: bool) -> None:
+        self.taps = taps
+        self.spans = _spans(depth) if with_hessians and taps and not taps[0].is_lookup else []
+        self.hessians: list[np.ndarray] = []
+        """For each span, the sum of x x^T over the fitting rows. A convolution's groups are pooled."""
+        self.rows = 0
+        self.checking_rows: list[np.ndarray] = []
+        self._buffer: list[np.ndarray] = []
+
+    def add(self, rows: np.ndarray) -> None:
+        self._buffer.append(rows.reshape(-1, rows.shape[-1]))
+        if sum(map(len, self._buffer)) >= _BUFFERED_ROWS:
+            self.flush()
+
+    def flush(self) -> None:
+        if not self._buffer:
+            return
+        rows, self._buffer = np.concatenate(self._buffer), []
+        self.rows += len(rows)
+        for index, span in enumerate(self.spans):
+            with np.errstate(all="ignore"):  # Whoever uses a Hessian checks that it is finite.
+                product = rows[:, span].T @ rows[:, span]
+                if index < len(self.hessians):
+                    self.hessians[index] += product
+                else:
+                    self.hessians.append(product)
+
+
+def _spans(depth: int) -> list[slice]:
+    edges = np.linspace(0, depth, -(-depth // WIDEST_SPAN) + 1).astype(int).tolist()
+    return [slice(start, stop) for start, stop in pairwise(edges)]
+
+
+def gather(
+    job: Job, layers: Sequence[Layer], with_hessians: bool
+) -> Iterator[tuple[Statistics, list[Layer]]]:
+    """Each set of statistics with the layers that share it. The model is run again for each round."""
+    sharing: dict[tuple[tuple[Tap, ...], int], list[Layer]] = {}
+    for layer in layers:
+        sharing.setdefault((layer_taps(job.model, layer), layer.depth), []).append(layer)
+    waiting = list(sharing)
+    while waiting:
+        sizes = [
+            4 * depth * (min(depth, WIDEST_SPAN) + _BUFFERED_ROWS + _CHECKING_ROWS) for _, depth in waiting
+        ]
+        count = max(1, int(np.searchsorted(np.cumsum(sizes), MEMORY_BYTES)))
+        keys, waiting = waiting[:count], waiting[count:]
+        gathered = [Statistics(*key, with_hessians) for key in keys]
+        _observe(job, gathered)
+        for key in keys:
+            yield gathered.pop(0), sharing[key]
+
+
+def _observe(job: Job, gathered: Sequence[Statistics]) -> None:
+    taps = [(each, tap) for each in gathered for tap in each.taps]
+    if not taps:
+        return
+    rng, feeds = np.random.default_rng(0), job.fitting_feeds + job.checking_feeds
+    share = -(-_CHECKING_ROWS // len(job.checking_feeds))
+    for index, values in enumerate(watch(job, [tap.value for _, tap in taps], feeds)):
+        job.progress("Running the calibration samples", index / len(feeds))
+        for each, tap in taps:
+            if not values[tap.value].size:
+                continue
+            rows = tap.rows(values[tap.value], rng)
+            rows = rows if tap.window else job.padding.real_rows(feeds[index], rows)
+            if index >= len(job.fitting_feeds):
+                each.checking_rows.append(some(rows, share, rng))
+            elif each.spans:
+                each.add(rows)
+    for each in gathered:
+        each.flush()

@@ -1,0 +1,1 @@
+"""The compiler's report: its data, and its rendering as text and as a page."""

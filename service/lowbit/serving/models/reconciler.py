@@ -1,0 +1,75 @@
+"""Makes the registry agree with what the disk says about a model, without a gap in service."""
+
+import asyncio
+import contextlib
+import time
+
+from lowbit.errors import LowbitError
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.storage.model_store import Found, Listing, Stamp
+
+_RETRY_SECONDS = 60.0
+
+
+class Reconciler:
+    """The caller runs one change at a time for each model."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._refused: dict[tuple[str, int], tuple[Stamp, float]] = {}  # the file, and when to try it again
+
+    async def apply(self, listing: Listing) -> None:
+        """Failures are recorded in the registry, not raised."""
+        registry, name, wanted = self._registry, listing.name, listing.wanted
+        if listing.problem is not None:
+            registry.failures.update({(name, version): listing.problem for version in listing.versions})
+            return
+        for key in [key for key in registry.failures if key[0] == name]:
+            if key[1] not in wanted or self._is_loaded(wanted[key[1]]):
+                del registry.failures[key]
+        pin = listing.state.pinned if listing.state.pinned in wanted else None
+        due = [found for found in wanted.values() if self._is_due(found)]
+        # The default goes first, so that no other version takes its traffic meanwhile.
+        due.sort(key=lambda found: (found.source.version != pin, -found.source.version))
+        registry.loading.update((name, found.source.version) for found in due)
+        for group in (due[:1], due[1:]):
+            if pin is not None and (registry.loaded(name, pin) or not registry.models(name)):
+                registry.pins[name] = pin
+            await asyncio.gather(*map(self._try_load, group))
+        if pin is None:
+            registry.pins.pop(name, None)
+        await registry.unload(name, *self._surplus(listing))
+
+    async def load(self, found: Found) -> None:
+        """Does nothing if these bytes are being served already. A version that is down starts afresh."""
+        key = (found.source.name, found.source.version)
+        if self._registry.serves(*key, found.digest):
+            return
+        try:
+            await self._registry.load(found.source)
+        except LowbitError:
+            self._refused[key] = (found.stamp, time.monotonic() + _RETRY_SECONDS)
+            raise
+        self._refused.pop(key, None)
+
+    def forget_failures(self, name: str) -> None:
+        self._refused = {key: value for key, value in self._refused.items() if key[0] != name}
+
+    async def _try_load(self, found: Found) -> None:
+        with contextlib.suppress(LowbitError):
+            await self.load(found)
+
+    def _is_loaded(self, found: Found) -> bool:
+        model = self._registry.loaded(found.source.name, found.source.version)
+        return model is not None and model.bundle.digest == found.digest
+
+    def _is_due(self, found: Found) -> bool:
+        stamp, retry_at = self._refused.get((found.source.name, found.source.version), (None, 0.0))
+        return not self._is_loaded(found) and (stamp != found.stamp or time.monotonic() >= retry_at)
+
+    def _surplus(self, listing: Listing) -> list[int]:
+        loaded = {model.version for model in self._registry.models(listing.name)}
+        wanted = listing.wanted
+        if wanted and not loaded & wanted.keys():  # its file was replaced by one that will not load
+            return [version for version in loaded if version in listing.state.unloaded]
+        return [version for version in loaded if version not in wanted]

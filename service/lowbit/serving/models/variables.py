@@ -1,0 +1,72 @@
+"""One served version's variables: which values its workers use, and reading and replacing them."""
+
+import asyncio
+from pathlib import Path
+
+from lowbit.bundle.manifest import VariableSpec
+from lowbit.bundle.reader import Bundle
+from lowbit.bundle.variables import Value, load_value, store_value
+from lowbit.serving.errors import NotFoundError, StorageError
+from lowbit.serving.storage.variable_store import HeldValue, ValueStore
+from lowbit.workers.placement import locate
+from lowbit.workers.pool import Pool
+
+
+class ModelVariables:
+    def __init__(self, bundle: Bundle, store: ValueStore, pool: Pool) -> None:
+        self.specs = {spec.name: spec for spec in bundle.manifest.variables}
+        self._bundle = bundle
+        self._store = store
+        self._pool = pool
+        self._held: dict[str, HeldValue] = {}
+        self._switching = asyncio.Lock()
+        self._closed = False
+
+    def spec(self, name: str) -> VariableSpec:
+        if name not in self.specs:
+            raise NotFoundError(
+                f"The model has no variable {name!r}; it has {list(self.specs)}, and compiling with"
+                " --variable adds others."
+            )
+        return self.specs[name]
+
+    def is_modified(self, name: str) -> bool:
+        return name in self._held
+
+    async def read(self, spec: VariableSpec) -> Value:
+        written = self._held.get(spec.name)
+        # A mapping of its own, made before any await: it outlives a write, and leaves nothing resident.
+        try:
+            stored = locate(self._bundle, spec, written.path if written else None).map()
+        except OSError as error:
+            raise StorageError(
+                f"Cannot read variable {spec.name!r} from the data folder ({error.strerror}); write it again."
+            ) from error
+        return await asyncio.to_thread(load_value, spec, stored)
+
+    async def write(self, spec: VariableSpec, value: Value, scratch: Path) -> None:
+        """Workers see this, or a reset, after ``refresh``."""
+        await asyncio.to_thread(lambda: self._store.write(spec.name, store_value(spec, value), scratch))
+
+    async def reset(self, spec: VariableSpec) -> None:
+        await asyncio.to_thread(self._store.reset, spec.name)
+
+    async def refresh(self) -> None:
+        """On return, every worker uses the values that were stored before the call, by any server."""
+        async with self._switching:
+            if self._closed or not self.specs:
+                return
+            current = await asyncio.to_thread(self._store.hold_current, self._held)
+            if current != self._held:
+                before, self._held = self._held, current
+                await self._pool.use_variables({name: str(value.path) for name, value in current.items()})
+                for name, value in before.items():
+                    if current.get(name) is not value:
+                        value.file.close()
+                await asyncio.to_thread(self._store.prune)
+
+    async def close(self) -> None:
+        async with self._switching:
+            self._closed = True
+            for value in self._held.values():
+                value.file.close()

@@ -1,0 +1,1 @@
+"""Which requests run, and when: admission, the queue and dispatch to workers."""

@@ -1,0 +1,201 @@
+"""Moves one model's requests from its queue to its workers, and answers each exactly once."""
+
+import asyncio
+import logging
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lowbit.errors import InferenceError, LowbitError
+from lowbit.runtime.quota import cpu_quota
+from lowbit.serving.errors import DeadlineError, InternalError, NotReadyError, WorkerCrashError
+from lowbit.serving.scheduling.batcher import Batcher, Request
+from lowbit.serving.settings import Settings
+from lowbit.serving.telemetry.metrics import ModelMetrics
+from lowbit.workers.messages import Batch, BatchResult, Failure, Results, Step
+from lowbit.workers.pool import Pool, PoolPlan
+from lowbit.workers.process import Worker
+
+_log = logging.getLogger(__name__)
+
+_PATROL_SECONDS = 0.05
+_PATROLS_BEFORE_GROWING = 3
+_LINGER_SECONDS = 0.0003
+
+
+@dataclass(slots=True)
+class _Assignment:
+    batches: deque[list[Request]]
+    next_started_at: float
+    """When the first of the unanswered batches began, as near as the server can tell."""
+
+    def requests(self) -> Iterator[Request]:
+        for batch in self.batches:
+            yield from batch
+
+
+class Dispatcher:
+    def __init__(
+        self, plan: PoolPlan, settings: Settings, metrics: ModelMetrics, active: set["Dispatcher"]
+    ) -> None:
+        """``active`` is shared by the server's dispatchers, and holds at least those that have work."""
+        self.pool = Pool(plan, self)
+        self._batcher = Batcher(settings.max_batch_size, settings.batches_per_step)
+        self._stuck_seconds = settings.stuck_seconds
+        self._metrics = metrics
+        self._active = active
+        self._spare_cpus = cpu_quota() - 1 if settings.threads is None and settings.workers is None else 0
+        self._loop = asyncio.get_running_loop()
+        self._assignments: dict[Worker, _Assignment] = {}
+        self._running_requests = 0
+        self._last_was_quick = False
+        self._dispatch_due = False
+        self._patrolling = False  # only while there is work, so that an idle model uses no CPU
+        self._patrols_with_waiters = 0
+
+    @property
+    def queued(self) -> int:
+        return len(self._batcher)
+
+    @property
+    def busy(self) -> bool:
+        return any(not request.reply.done() for request in self._requests())
+
+    def submit(self, request: Request) -> None:
+        self._batcher.add(request)
+        if not self._dispatch_due and self.pool.has_idle:
+            # At the end of this turn of the loop, so that requests that were read together run together.
+            self._dispatch_due = True
+            self._loop.call_soon(self._dispatch)
+        if not self._patrolling:
+            self._patrolling = True
+            self._active.add(self)
+            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+
+    def fail_all(self, reason: str) -> None:
+        for request in self._requests():
+            _fail(request, NotReadyError(reason))
+        self._batcher.drop_finished()
+
+    def on_worker_ready(self) -> None:
+        self._dispatch()
+
+    def on_results(self, worker: Worker, results: Results) -> None:
+        assignment = self._assignments[worker]
+        for result in results.batches:
+            self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
+            assignment.next_started_at += result.compute_seconds
+            self._last_was_quick = result.compute_seconds < _LINGER_SECONDS
+        if not assignment.batches:
+            del self._assignments[worker]
+            self.pool.release(worker)
+            self._dispatch()
+
+    def on_worker_lost(self, worker: Worker) -> None:
+        assignment = self._assignments.pop(worker, None)
+        for request in assignment.requests() if assignment else ():
+            self._running_requests -= 1
+            request.deaths += worker.read_everything and not worker.dismissed
+            if request.deaths < 2:
+                self._batcher.retry(request)
+            else:
+                message = "This request killed a worker twice, perhaps for lack of memory; check its inputs."
+                _fail(request, WorkerCrashError(message))
+        self._dispatch()
+
+    def on_pool_down(self) -> None:
+        message = f"The workers of {self.pool.plan.label} keep dying; see the server's log."
+        for request in self._requests():
+            # A job would come back with its death forgotten, and could kill workers for ever.
+            if not (request.background and request.deaths):
+                _fail(request, NotReadyError(message))
+        self._batcher.drop_finished()
+
+    def _requests(self) -> Iterator[Request]:
+        yield from self._batcher
+        for assignment in self._assignments.values():
+            yield from assignment.requests()
+
+    def _dispatch(self) -> None:
+        self._dispatch_due = False
+        while self.pool.has_idle and (waiting := len(self._batcher)):
+            # No worker takes more than its share, or the others would idle while it works through a backlog.
+            share = -(-(waiting + self._running_requests) // len(self.pool.ready))
+            step = self._batcher.take_step(share)
+            if not step:
+                return
+            helpers = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
+            worker = self.pool.acquire()
+            self._assignments[worker] = _Assignment(deque(step), time.monotonic())
+            self._running_requests += sum(map(len, step))
+            batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
+            worker.send(Step(batches, helpers))
+            if helpers and self._last_was_quick:
+                self._linger(time.monotonic() + _LINGER_SECONDS)
+
+    def _linger(self, until: float) -> None:
+        """Keeps the loop turning for a quick answer: waking a CPU can take longer than the model does."""
+        if self._assignments and time.monotonic() < until:
+            os.sched_yield()
+            self._loop.call_soon(self._linger, until)
+
+    def _server_has_work(self) -> bool:
+        return any(each._assignments or len(each._batcher) for each in self._active)
+
+    def _answer(self, batch: list[Request], result: BatchResult, started_at: float) -> None:
+        metrics = self._metrics
+        self._running_requests -= len(batch)
+        rows = 0
+        for request, outcome in zip(batch, result.members, strict=True):
+            rows += request.rows
+            waited_seconds = started_at - request.queued_at
+            metrics.queue_seconds.observe(waited_seconds)
+            metrics.compute_seconds.observe(result.compute_seconds)
+            if request.reply.done():
+                self._batcher.note_late_answer(request, waited_seconds / max(result.compute_seconds, 1e-9))
+            elif isinstance(outcome, Failure):
+                _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
+            else:
+                metrics.inferred_rows += request.rows
+                request.reply.set_result(outcome)
+        metrics.record_batch(rows, result.compute_seconds)
+
+    def _patrol(self) -> None:
+        """Enforces deadlines, kills stuck workers, and grows the pool while requests keep waiting."""
+        self._patrolling = bool(self._assignments or len(self._batcher))
+        if self._patrolling:
+            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+        else:
+            self._active.discard(self)
+        now = time.monotonic()
+        for request in self._requests():
+            if request.reply.cancelled():  # a cancelled job must not hold a worker until its distant deadline
+                request.deadline = min(request.deadline, now)
+            elif request.deadline <= now and not request.reply.done():
+                flag = "--job-timeout-seconds" if request.background else "--request-timeout-seconds"
+                message = (
+                    f"The request passed its deadline of {request.deadline - request.queued_at:.3g} s;"
+                    f" send less work, or raise its timeout or {flag}."
+                )
+                _fail(request, DeadlineError(message))
+        self._batcher.drop_finished()
+
+        for worker, assignment in self._assignments.items():
+            overdue_at = max(assignment.next_started_at, min(r.deadline for r in assignment.requests()))
+            if now > overdue_at + self._stuck_seconds and not worker.dismissed:
+                _log.warning(
+                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.plan.label
+                )
+                worker.dismiss()
+
+        waiters = len(self._batcher) > 0 and not self.pool.has_idle
+        self._patrols_with_waiters = self._patrols_with_waiters + 1 if waiters else 0
+        if self._patrols_with_waiters >= _PATROLS_BEFORE_GROWING:
+            self.pool.grow()
+
+
+def _fail(request: Request, error: LowbitError) -> None:
+    if not request.reply.done():
+        request.reply.set_exception(error)

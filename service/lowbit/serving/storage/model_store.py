@@ -1,0 +1,155 @@
+"""What the disk says to serve: bundles in the served paths and the data folder, and each model's state.
+
+Under the data folder, ``models/NAME/`` holds uploads as ``VERSION.lowbit``, beside ``state.json``.
+"""
+
+import contextlib
+import fcntl
+import functools
+import logging
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import BinaryIO
+
+from msgspec.structs import replace
+
+from lowbit.bundle.reader import open_bundle
+from lowbit.errors import BundleError, InvalidInputError, LowbitError
+from lowbit.serving.settings import Settings
+from lowbit.serving.storage import files
+from lowbit.serving.storage.discovery import Source, check_model_name, discover, versions_in
+from lowbit.serving.telemetry.logs import Complaint
+
+_log = logging.getLogger(__name__)
+
+_STATE = "state.json"
+
+Stamp = tuple[int, ...]
+
+
+class ModelState(files.Record, frozen=True):
+    last_version: int = 0
+    """The highest number that the model has ever had."""
+    pinned: int | None = None
+    unloaded: frozenset[int] = frozenset()
+
+
+@dataclass(frozen=True)
+class Found:
+    source: Source
+    uploaded: bool
+    stamp: Stamp
+    """Changes whenever the file does."""
+    digest: str | None
+    """None if the file cannot be read as a bundle."""
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    versions: dict[int, Found] = field(default_factory=dict)
+    state: ModelState = field(default_factory=ModelState)
+    problem: str | None = None
+    """Why the model's state is unknown."""
+
+    @property
+    def wanted(self) -> dict[int, Found]:
+        return {number: found for number, found in self.versions.items() if number not in self.state.unloaded}
+
+    @property
+    def last_version(self) -> int:
+        return max([self.state.last_version, *self.versions])
+
+
+class Shelf:
+    """Its methods block on the disk; call them in a thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        """Raises for a wrong path. One that goes wrong later keeps its last listing."""
+        self._paths = settings.paths
+        self._root = settings.data_dir.absolute() / "models"
+        self._served = discover(self._paths)
+        self._complaint = Complaint(_log, "Ignoring changes to the served paths")
+
+    def list_all(self) -> dict[str, Listing]:
+        served = self._discover()
+        names = set(served)
+        with contextlib.suppress(OSError):
+            names.update(folder.name for folder in self._root.glob("[!.]*/"))
+        return {name: self._listing(name, served[name]) for name in sorted(names)}
+
+    def list_one(self, name: str) -> Listing:
+        return self._listing(name, self._discover()[name])
+
+    def try_lock(self, name: str) -> BinaryIO | None:
+        """The right to change a model, among all servers; None while another has it."""
+        with files.storing(f"model {name!r}"):
+            files.make_folder(self._folder(name))
+            with contextlib.suppress(BlockingIOError):
+                return files.lock_folder(self._folder(name), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return None
+
+    def write_state(self, name: str, state: ModelState) -> None:
+        with files.storing(f"the state of {name!r}"):
+            files.write_record(self._folder(name) / _STATE, state)
+
+    def raise_last_version(self, name: str, version: int) -> None:
+        state = files.read_record(self._folder(name) / _STATE, ModelState)
+        self.write_state(name, replace(state, last_version=max(version, state.last_version)))
+
+    def put(self, name: str, version: int, staged: Path) -> Source:
+        source = Source(name, version, self._folder(name) / f"{version}.lowbit")
+        with files.storing(f"version {version} of {name!r}"):
+            files.publish(staged, source.path)
+        return source
+
+    def remove(self, source: Source) -> None:
+        with files.storing(f"a change to {source.name!r}"):
+            source.path.unlink(missing_ok=True)
+            files.flush(source.path.parent)
+
+    def _folder(self, name: str) -> Path:
+        check_model_name(name)
+        return self._root / name
+
+    def _discover(self) -> defaultdict[str, list[Source]]:
+        try:
+            self._served = discover(self._paths)
+            self._complaint.clear()
+        except InvalidInputError as error:
+            self._complaint.make(error)
+        by_name = defaultdict(list)
+        for source in self._served:
+            by_name[source.name].append(source)
+        return by_name
+
+    def _listing(self, name: str, served: list[Source]) -> Listing:
+        versions = {source.version: _inspect(source, uploaded=False) for source in served}
+        try:
+            folder = self._folder(name)
+            with contextlib.suppress(FileNotFoundError):
+                # An upload keeps its number, even if a served folder later uses the same one.
+                versions |= {
+                    each.version: _inspect(each, uploaded=True) for each in versions_in(name, folder)
+                }
+            return Listing(name, versions, files.read_record(folder / _STATE, ModelState))
+        except (LowbitError, OSError) as error:
+            return Listing(name, versions, problem=str(error))
+
+
+def _inspect(source: Source, uploaded: bool) -> Found:
+    try:
+        status = source.path.stat()
+    except OSError:
+        return Found(source, uploaded, (), None)
+    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    try:
+        return Found(source, uploaded, stamp, _digest(source.path, stamp))
+    except BundleError:
+        return Found(source, uploaded, stamp, None)
+
+
+@functools.lru_cache(maxsize=4096)
+def _digest(path: Path, _: Stamp) -> str:
+    return open_bundle(path, verify=False).digest

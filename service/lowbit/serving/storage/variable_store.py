@@ -1,0 +1,113 @@
+"""The written values of one model's variables, in ``variables/NAME/DIGEST/`` under the data folder.
+
+``index.json`` names a file for each, laid out like the variable's bundle member. A file never changes.
+Servers hold the ones that their workers use, and the last to let go of a replaced one deletes it.
+"""
+
+import contextlib
+import fcntl
+import hashlib
+import secrets
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import msgspec
+import numpy as np
+
+from lowbit.serving.errors import StorageError
+from lowbit.serving.storage import files
+
+
+class _Entry(msgspec.Struct, frozen=True):
+    file: str
+    sha256: str
+
+
+class _Index(files.Record, frozen=True):
+    values: dict[str, _Entry] = msgspec.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HeldValue:
+    path: Path
+    file: BinaryIO
+
+
+class ValueStore:
+    """Its methods block on the disk; call them in a thread."""
+
+    def __init__(self, data_dir: Path, model_name: str, digest: str) -> None:
+        self._folder = data_dir.absolute() / "variables" / model_name / digest
+        self._index_path = self._folder / "index.json"
+
+    def write(self, name: str, stored: np.ndarray, scratch: Path) -> None:
+        entry = _Entry(f"{secrets.token_hex(8)}.bin", hashlib.sha256(stored.data).hexdigest())
+        with files.storing(f"variable {name!r}"):
+            (scratch / entry.file).write_bytes(stored.data)
+            files.flush(scratch / entry.file)  # the slow part, outside the lock
+            files.make_folder(self._folder)
+            with files.lock_folder(self._folder):
+                values = {**self._read(), name: entry}
+                files.publish(scratch / entry.file, self._folder / entry.file)
+                files.write_record(self._index_path, _Index(values=values))
+
+    def reset(self, name: str) -> None:
+        if name in self._read():
+            with files.storing(f"variable {name!r}"), files.lock_folder(self._folder):
+                values = {other: entry for other, entry in self._read().items() if other != name}
+                files.write_record(self._index_path, _Index(values=values))
+
+    def hold_current(self, held: Mapping[str, HeldValue]) -> dict[str, HeldValue]:
+        """The current values, reusing those of ``held`` that still are. New ones are verified."""
+        if self._paths(self._read()) == {name: value.path for name, value in held.items()}:
+            return dict(held)
+        try:
+            with contextlib.ExitStack() as on_failure:
+                with files.lock_folder(self._folder, fcntl.LOCK_SH):
+                    entries = self._read()
+                    paths = self._paths(entries)
+                    kept = {name: value for name, value in held.items() if paths.get(name) == value.path}
+                    new = {
+                        name: HeldValue(path, on_failure.enter_context(files.hold(path)))
+                        for name, path in paths.items()
+                        if name not in kept
+                    }
+                for name, value in new.items():
+                    if _sha256(value.path) != entries[name].sha256:
+                        raise self._damaged(f"{name!r} does not match its checksum")
+                on_failure.pop_all()
+        except OSError as error:
+            raise self._damaged(str(error.strerror)) from error
+        return kept | new
+
+    def prune(self) -> None:
+        with contextlib.suppress(OSError, StorageError), files.lock_folder(self._folder):
+            for path in set(self._folder.glob("*.bin")) - set(self._paths(self._read()).values()):
+                if not files.is_held(path):
+                    path.unlink()
+
+    def discard(self) -> None:
+        """Forgets every value, unless a server still answers with one."""
+        with contextlib.suppress(OSError), files.lock_folder(self._folder):
+            if not any(map(files.is_held, self._folder.glob("*.bin"))):
+                self._index_path.unlink()
+        self.prune()
+
+    def _read(self) -> dict[str, _Entry]:
+        return files.read_record(self._index_path, _Index).values
+
+    def _paths(self, entries: Mapping[str, _Entry]) -> dict[str, Path]:
+        return {name: self._folder / entry.file for name, entry in entries.items()}
+
+    def _damaged(self, cause: str) -> StorageError:
+        return StorageError(
+            f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or"
+            " delete it to go back to the compiled values."
+        )
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
