@@ -4,25 +4,25 @@ import numpy as np
 import pytest
 
 from lowbit.bundle.manifest import TensorSpec
+from lowbit.runtime.batching import RowBatching
 from lowbit.serving.scheduling.batcher import (
     BACKGROUND_TURN_EVERY,
     OVERTAKES_FOR_A_LATE_ANSWER,
     Batcher,
     Request,
-    batch_group,
-    row_length,
 )
 
+ROWS = RowBatching(())
 
-def add(batcher, rows=1, width=3, background=False):
-    feeds = {"x": np.zeros((rows, width))}
-    request = Request(feeds, ("y",), Future(), 0.0, 1.0, background, *batch_group(feeds, ("y",)))
+
+def add(batcher, rows=1, width=3, background=False, feeds=None, outputs=("y",)):
+    request = Request(feeds or {"x": np.zeros((rows, width))}, outputs, Future(), 0.0, 1.0, background)
     batcher.add(request)
     return request
 
 
 def test_the_oldest_request_goes_first_with_those_of_its_shape():
-    batcher = Batcher(max_batch_rows=4, batches_per_step=2)
+    batcher = Batcher(ROWS, max_batch_rows=4, batches_per_step=2)
     a, b, c, d, e = (add(batcher, *size) for size in [(1, 3), (1, 5), (3, 3), (9, 3), (1, 5)])
     assert batcher.take_step(99) == [[a, c], [b, e]]
     assert batcher.take_step(99) == [[d]]
@@ -44,14 +44,14 @@ def test_the_oldest_request_goes_first_with_those_of_its_shape():
 def test_long_rows_make_small_batches(stated, sent, sizes):
     specs = [TensorSpec(str(index), "float32", shape) for index, shape in enumerate(stated)]
     feeds = {str(index): np.zeros(shape) for index, shape in enumerate(sent)}
-    batcher = Batcher(max_batch_rows=32, batches_per_step=8)
+    batcher = Batcher(RowBatching(specs), max_batch_rows=32, batches_per_step=8)
     for _ in range(7):
-        add(batcher, rows=sent[0][0]).row_length = row_length(specs, feeds)
+        add(batcher, feeds=feeds)
     assert [len(batch) for batch in batcher.take_step(99)] == sizes
 
 
 def test_a_worker_takes_only_its_share_and_nothing_abandoned():
-    batcher = Batcher(max_batch_rows=32, batches_per_step=4)
+    batcher = Batcher(ROWS, max_batch_rows=32, batches_per_step=4)
     a, b, c, d = (add(batcher) for _ in range(4))
     a.reply.cancel()
     assert [request for batch in batcher.take_step(2) for request in batch] == [b, c]
@@ -59,7 +59,7 @@ def test_a_worker_takes_only_its_share_and_nothing_abandoned():
 
 
 def test_a_retry_goes_first_and_alone():
-    batcher = Batcher(max_batch_rows=32, batches_per_step=4)
+    batcher = Batcher(ROWS, max_batch_rows=32, batches_per_step=4)
     a, b = add(batcher), add(batcher)
     batcher.take_step(99)
     c = add(batcher)
@@ -69,7 +69,7 @@ def test_a_retry_goes_first_and_alone():
 
 
 def test_background_requests_yield_but_do_not_starve():
-    batcher = Batcher(max_batch_rows=1, batches_per_step=1)
+    batcher = Batcher(ROWS, max_batch_rows=1, batches_per_step=1)
     for background in (True, False):
         for _ in range(40):
             add(batcher, background=background)
@@ -78,7 +78,7 @@ def test_background_requests_yield_but_do_not_starve():
 
 
 def test_after_a_late_answer_the_newest_go_first_but_the_oldest_do_not_starve():
-    batcher = Batcher(max_batch_rows=1, batches_per_step=1)
+    batcher = Batcher(ROWS, max_batch_rows=1, batches_per_step=1)
     requests = [add(batcher) for _ in range(40)]
     for expected in (requests[0], *requests[::-1][:OVERTAKES_FOR_A_LATE_ANSWER], requests[1]):
         assert batcher.take_step(99) == [[expected]]
@@ -87,13 +87,29 @@ def test_after_a_late_answer_the_newest_go_first_but_the_oldest_do_not_starve():
 
 @pytest.mark.parametrize(("runs_waited", "batches"), [(0, 1), (15, 1), (16, 2), (1000, 4)])
 def test_overtakers_share_a_step_only_when_runs_are_short_beside_the_wait(runs_waited, batches):
-    batcher = Batcher(max_batch_rows=1, batches_per_step=4)
+    batcher = Batcher(ROWS, max_batch_rows=1, batches_per_step=4)
     requests = [add(batcher) for _ in range(10)]
     [[late]] = batcher.take_step(1)
     batcher.note_late_answer(late, runs_waited)
     assert batcher.take_step(99) == [[request] for request in requests[::-1][:batches]]
 
 
-@pytest.mark.parametrize("shapes", [[(2, 3), (1, 3)], [(2, 3), ()], [(0, 3)], []])
-def test_inputs_without_a_common_batch_axis_run_alone(shapes):
-    assert batch_group({str(i): np.zeros(shape) for i, shape in enumerate(shapes)}, ("y",))[1] is None
+def test_requests_for_different_outputs_or_without_a_strategy_run_apart():
+    batcher = Batcher(ROWS, max_batch_rows=32, batches_per_step=4)
+    a, b, c = (add(batcher, outputs=(name,)) for name in "yzy")
+    assert batcher.take_step(99) == [[a, c], [b]]
+    batcher = Batcher(None, max_batch_rows=32, batches_per_step=4)
+    a, b = add(batcher), add(batcher)
+    assert batcher.take_step(99) == [[a], [b]]
+
+
+def test_a_strategy_with_one_key_mixes_lengths_up_to_its_own_token_limit():
+    class AnyLength(RowBatching):
+        max_tokens = 10
+
+        def key(self, feeds):
+            return "all"
+
+    batcher = Batcher(AnyLength([TensorSpec("x", "int64", ("n", "tokens"))]), 32, batches_per_step=4)
+    a, b, c, d = (add(batcher, width=width) for width in (3, 7, 2, 5))
+    assert batcher.take_step(99) == [[a, b], [c, d]]

@@ -5,13 +5,12 @@ import logging
 import time
 from collections.abc import Mapping
 
-import numpy as np
-
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
 from lowbit.errors import InferenceError
+from lowbit.runtime.batching import Tensors, batching_for
 from lowbit.runtime.session import Session
-from lowbit.workers.messages import Batch, BatchResult, Failure, Load, Tensors
+from lowbit.workers.messages import Batch, BatchResult, Failure, Load
 from lowbit.workers.placement import PlacedVariables
 
 _log = logging.getLogger(__name__)
@@ -21,6 +20,7 @@ class Executor:
     def __init__(self, load: Load) -> None:
         bundle = open_bundle(load.bundle_path, verify=False)  # the server verified its private copy
         self._session = Session(bundle, threads=load.threads)
+        self._batching = batching_for(bundle.manifest)
         self._max_output_bytes = load.max_output_bytes
         self._variables = PlacedVariables(bundle)
         if bundle.manifest.samples:
@@ -34,27 +34,15 @@ class Executor:
     def run(self, batch: Batch) -> BatchResult:
         """When the joined run fails, each member runs alone, so that only the bad ones fail."""
         started = time.perf_counter()
-        members = self._run_joined(batch) if len(batch.members) > 1 else None
-        if members is None:
-            members = [self._run_alone(feeds, batch.outputs) for feeds in batch.members]
+        members: list[Tensors | Failure] = []
+        if self._batching is not None and len(batch.members) > 1:
+            outputs = self._run(self._batching.join(batch.members), batch.outputs)
+            if not isinstance(outputs, Failure):
+                members += self._batching.split(outputs, batch.members) or ()
+        members = members or [self._run(feeds, batch.outputs) for feeds in batch.members]
         return BatchResult(members, time.perf_counter() - started)
 
-    def _run_joined(self, batch: Batch) -> list[Tensors | Failure] | None:
-        joined = {name: np.concatenate([feeds[name] for feeds in batch.members]) for name in batch.members[0]}
-        outputs = self._run_alone(joined, batch.outputs)
-        first = next(iter(joined))
-        if isinstance(outputs, Failure) or any(
-            value.shape[:1] != joined[first].shape[:1] for value in outputs.values()
-        ):
-            return None
-        members: list[Tensors | Failure] = []
-        end = 0
-        for feeds in batch.members:
-            start, end = end, end + len(feeds[first])
-            members.append({name: value[start:end] for name, value in outputs.items()})
-        return members
-
-    def _run_alone(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
+    def _run(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
         try:
             outputs = self._session.run(feeds, names, self._variables.for_run())
         except InferenceError as error:

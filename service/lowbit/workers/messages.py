@@ -1,9 +1,8 @@
 """What the server and a worker say to each other. A worker answers messages in the order sent."""
 
 import msgspec
-import numpy as np
 
-Tensors = dict[str, np.ndarray]
+from lowbit.runtime.batching import Tensors
 
 
 class _Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -26,7 +25,7 @@ class UseVariables(_Message):
 
 
 class Batch(msgspec.Struct, array_like=True, gc=False):
-    """Requests that can be joined along axis 0."""
+    """Requests that the model's batching strategy can join."""
 
     members: list[Tensors]
     outputs: tuple[str, ...]

@@ -10,7 +10,7 @@ import numpy as np
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
-from lowbit.workers.messages import Tensors
+from lowbit.runtime.batching import Tensors
 
 _SHARED = ("sharded", "remote_sharded")
 _KEPT = ("replicated", "sharded")

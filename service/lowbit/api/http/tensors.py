@@ -9,8 +9,8 @@ from lowbit.api.http.reply import JSON_TYPE, Reply
 from lowbit.api.http.wire.answer import encode_answer
 from lowbit.api.http.wire.envelope import Envelope, parse_envelope
 from lowbit.errors import InvalidInputError
+from lowbit.runtime.batching import Tensors
 from lowbit.serving.settings import Settings
-from lowbit.workers.messages import Tensors
 
 _JSON_LENGTH = b"inference-header-content-length"
 _BINARY_TYPE = (b"content-type", b"application/octet-stream")

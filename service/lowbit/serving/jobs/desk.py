@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from lowbit.errors import LowbitError
+from lowbit.runtime.batching import Tensors
 from lowbit.serving.errors import NotFoundError
 from lowbit.serving.jobs import payloads
 from lowbit.serving.jobs.compiling import Compiles
@@ -22,7 +23,6 @@ from lowbit.serving.models.repository import Repository
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.settings import Settings
 from lowbit.serving.storage.staging import Staging
-from lowbit.workers.messages import Tensors
 
 _ID_BYTES = 16
 _ID = re.compile(r"[0-9a-f]{32}")

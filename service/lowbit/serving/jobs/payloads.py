@@ -5,7 +5,7 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from lowbit.workers.messages import Tensors
+from lowbit.runtime.batching import Tensors
 
 
 class _Tensor(msgspec.Struct, array_like=True):

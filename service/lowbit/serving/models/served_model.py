@@ -3,18 +3,19 @@
 import asyncio
 import time
 
+from lowbit.runtime.batching import Tensors, batching_for
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.models.variables import ModelVariables
 from lowbit.serving.scheduling.admission import Admission
-from lowbit.serving.scheduling.batcher import Request, batch_group, row_length
+from lowbit.serving.scheduling.batcher import Batcher, Request
 from lowbit.serving.scheduling.dispatcher import Dispatcher
 from lowbit.serving.settings import Settings
 from lowbit.serving.storage.bundle_cache import PrivateCopy
 from lowbit.serving.storage.discovery import Source
 from lowbit.serving.storage.variable_store import ValueStore
 from lowbit.serving.telemetry.metrics import ModelMetrics
-from lowbit.workers.messages import Load, Tensors
+from lowbit.workers.messages import Load
 from lowbit.workers.pool import PoolPlan
 
 _DRAIN_POLL_SECONDS = 0.02
@@ -31,7 +32,7 @@ class ServedModel:
         self.bundle = copy.bundle
         self.manifest = copy.bundle.manifest
         self.output_names = tuple(spec.name for spec in self.manifest.outputs)
-        self.batching = self.manifest.batchable and settings.max_batch_size > 1
+        self.batching = batching_for(self.manifest) if settings.max_batch_size > 1 else None
         self.metrics = ModelMetrics()
         self.admission = Admission(settings.max_queue_requests, settings.max_queue_bytes)
         threads = settings.threads or 1
@@ -48,7 +49,8 @@ class ServedModel:
             idle_seconds=settings.idle_seconds,
             load_timeout_seconds=settings.load_timeout_seconds,
         )
-        self.dispatcher = Dispatcher(plan, settings, self.metrics, active)
+        batcher = Batcher(self.batching, settings.max_batch_size, settings.batches_per_step)
+        self.dispatcher = Dispatcher(plan, batcher, settings, self.metrics, active)
         self.pool = self.dispatcher.pool
         values = ValueStore(settings.data_dir, self.name, self.bundle.digest)
         self.variables = ModelVariables(self.bundle, values, self.pool)
@@ -74,9 +76,6 @@ class ServedModel:
         feeds = {spec.name: feeds[spec.name] for spec in self.manifest.inputs}
         now = time.monotonic()
         request = Request(feeds, outputs, self._loop.create_future(), now, now + timeout_seconds, background)
-        if self.batching:
-            request.rows, request.group = batch_group(feeds, outputs)
-            request.row_length = row_length(self.manifest.inputs, feeds)
         self.dispatcher.submit(request)
         return request.reply
 

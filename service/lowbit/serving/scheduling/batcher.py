@@ -1,13 +1,11 @@
 """Decides what a free worker runs next. There is no timer: a batch is whatever is waiting. No I/O here."""
 
 import asyncio
-import math
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
-from lowbit.bundle.manifest import TensorSpec
-from lowbit.workers.messages import Tensors
+from lowbit.runtime.batching import Batching, Tensors
 
 BACKGROUND_TURN_EVERY = 8
 """While both kinds wait, one step in this many goes to background requests."""
@@ -17,9 +15,6 @@ OVERTAKES_FOR_A_LATE_ANSWER = 31
 
 OVERTAKING_SHARE_OF_A_WAIT = 1 / 8
 """Overtakers come in steps this short beside the wait that proved too long, so that the last is in time."""
-
-MOST_JOINED_POSITIONS = 256
-"""Past this many tokens, a larger batch is no faster for each: it only takes memory and delays answers."""
 
 
 @dataclass(slots=True, eq=False)
@@ -31,38 +26,12 @@ class Request:
     queued_at: float
     deadline: float
     background: bool = False
-    rows: int = 1
     group: Hashable | None = None
     """Requests of one group can share a batch; None runs alone."""
-    row_length: int = 1
+    rows: int = 1
+    tokens: int = 0
     deaths: int = 0
     overtook: bool = False
-
-
-def batch_group(feeds: Tensors, outputs: tuple[str, ...]) -> tuple[int, Hashable | None]:
-    """The rows and group of a request to a batchable model. ``feeds`` is in the model's order."""
-    shapes = [value.shape for value in feeds.values()]
-    if not shapes or not shapes[0] or not shapes[0][0]:
-        return 1, None
-    group: list[Hashable] = [outputs]
-    for shape in shapes:
-        if not shape or shape[0] != shapes[0][0]:
-            return 1, None
-        group.append(shape[1:])
-    return shapes[0][0], tuple(group)
-
-
-def row_length(specs: Sequence[TensorSpec], feeds: Tensors) -> int:
-    """Positions in a row, such as a sentence's tokens: the product of an input's free sizes after the first.
-
-    The shortest input counts, since a decoder's long cache comes with few new tokens.
-    """
-    lengths = []
-    for spec in specs:
-        stated = zip((spec.shape or ())[1:], feeds[spec.name].shape[1:], strict=False)
-        if free := [size for dimension, size in stated if not isinstance(dimension, int)]:
-            lengths.append(math.prod(free))
-    return min(lengths, default=1)
 
 
 class _Lane:
@@ -87,17 +56,16 @@ class _Lane:
             if not peers:
                 del self._groups[request.group]
 
-    def take_batch(self, max_rows: int, max_requests: int, newest: bool = False) -> list[Request]:
+    def take_batch(self, max_rows: int, max_tokens: int, max_requests: int, newest: bool) -> list[Request]:
         """The oldest or newest request and its peers, less those that nobody waits for."""
         first = next(reversed(self.waiting) if newest else iter(self.waiting))
         peers = {first: None} if first.group is None else self._groups[first.group]
-        if first.row_length > 1:
-            max_rows = min(max_rows, MOST_JOINED_POSITIONS // first.row_length)
         taken: list[Request] = []
-        rows = 0
+        rows = tokens = 0
         for request in reversed(peers) if newest else peers:
             rows += request.rows
-            if taken and (rows > max_rows or len(taken) == max_requests):
+            tokens += request.tokens
+            if taken and (rows > max_rows or tokens > max_tokens or len(taken) == max_requests):
                 break
             taken.append(request)
         for request in taken:
@@ -107,7 +75,11 @@ class _Lane:
 
 
 class Batcher:
-    def __init__(self, max_batch_rows: int, batches_per_step: int) -> None:
+    """One model's queue. Without a batching strategy, every request runs alone."""
+
+    def __init__(self, batching: Batching | None, max_batch_rows: int, batches_per_step: int) -> None:
+        self._batching = batching
+        self._max_batch_tokens = batching.max_tokens if batching else 0
         self._max_batch_rows = max_batch_rows
         self._batches_per_step = batches_per_step
         self._retries = _Lane()
@@ -125,6 +97,9 @@ class Batcher:
             yield from lane.waiting
 
     def add(self, request: Request) -> None:
+        if self._batching is not None and (key := self._batching.key(request.feeds)) is not None:
+            request.group = (request.outputs, key)
+            request.rows, request.tokens = self._batching.cost(request.feeds)
         (self._background if request.background else self._foreground).add(request)
 
     def retry(self, request: Request) -> None:
@@ -158,7 +133,9 @@ class Batcher:
             if lane is not self._foreground:
                 max_batches = 1  # the most that a foreground request waits behind on a worker
             while lane.waiting and len(step) < max_batches and max_requests > 0:
-                if batch := lane.take_batch(self._max_batch_rows, max_requests, newest):
+                if batch := lane.take_batch(
+                    self._max_batch_rows, self._max_batch_tokens, max_requests, newest
+                ):
                     step.append(batch)
                     max_requests -= len(batch)
             if newest:

@@ -38,11 +38,16 @@ class _Assignment:
 
 class Dispatcher:
     def __init__(
-        self, plan: PoolPlan, settings: Settings, metrics: ModelMetrics, active: set["Dispatcher"]
+        self,
+        plan: PoolPlan,
+        batcher: Batcher,
+        settings: Settings,
+        metrics: ModelMetrics,
+        active: set["Dispatcher"],
     ) -> None:
         """``active`` is shared by the server's dispatchers, and holds at least those that have work."""
         self.pool = Pool(plan, self)
-        self._batcher = Batcher(settings.max_batch_size, settings.batches_per_step)
+        self._batcher = batcher
         self._stuck_seconds = settings.stuck_seconds
         self._metrics = metrics
         self._active = active

@@ -20,11 +20,11 @@ from lowbit.errors import InvalidInputError
 from lowbit.formats.fp8 import fp8_format, from_fp8, to_fp8
 from lowbit.formats.groups import group_dequantize, group_quantize
 from lowbit.formats.scale import select_scale
+from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import DeadlineError, QueueFullError, TooLargeError
 from lowbit.serving.scheduling.admission import Admission
 from lowbit.serving.settings import Settings
-from lowbit.workers.messages import Tensors
 
 router = make_router("tensors", Role.CALLER)
 

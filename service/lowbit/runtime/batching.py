@@ -1,0 +1,105 @@
+"""Batching strategies: which requests may share one run of a model, and how they are joined and split.
+
+The server's batcher uses ``key`` and ``cost`` to form a batch, and the worker uses ``join`` and ``split``
+to run it. A new way to batch is a subclass of ``Batching`` and a line in ``STRATEGIES``.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from lowbit.bundle.manifest import Manifest, TensorSpec
+
+Tensors = dict[str, np.ndarray]
+
+
+class Batching(ABC):
+    """A strategy for a model with these inputs. Each request's feeds list the inputs in one order."""
+
+    max_tokens = 256
+    """The most tokens in a batch. A larger one is no faster per token, takes memory and delays answers."""
+
+    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
+        self.inputs = inputs
+
+    @staticmethod
+    @abstractmethod
+    def supports(manifest: Manifest) -> bool:
+        """Whether the compiler found that this strategy leaves the model's answers unchanged."""
+
+    @abstractmethod
+    def key(self, feeds: Tensors) -> Hashable | None:
+        """Requests with equal keys may share a batch. None means that the request runs alone."""
+
+    @abstractmethod
+    def cost(self, feeds: Tensors) -> tuple[int, int]:
+        """The rows and tokens that a request with a key adds to its batch."""
+
+    @abstractmethod
+    def join(self, requests: Sequence[Tensors]) -> Tensors:
+        """The feeds of one run, made from requests with equal keys."""
+
+    @abstractmethod
+    def split(self, outputs: Tensors, requests: Sequence[Tensors]) -> list[Tensors] | None:
+        """Each request's part of that run's outputs, or None if they cannot be divided."""
+
+
+class RowBatching(Batching):
+    """Concatenates requests along axis 0. All their other sizes must be equal, so nothing is padded."""
+
+    @staticmethod
+    def supports(manifest: Manifest) -> bool:
+        return manifest.batchable
+
+    def key(self, feeds: Tensors) -> Hashable | None:
+        rows, key = None, []
+        for value in feeds.values():
+            shape = value.shape
+            if not shape or not shape[0] or rows not in (None, shape[0]):
+                return None
+            rows = shape[0]
+            key.append(shape[1:])
+        return tuple(key) or None
+
+    def cost(self, feeds: Tensors) -> tuple[int, int]:
+        """A row's tokens are the product of an input's free sizes after the first; a fixed row has none.
+
+        The shortest input counts, since a decoder's long cache comes with few new tokens.
+        """
+        lengths = []
+        for spec in self.inputs:
+            stated = zip((spec.shape or ())[1:], feeds[spec.name].shape[1:], strict=False)
+            if free := [size for dimension, size in stated if not isinstance(dimension, int)]:
+                lengths.append(math.prod(free))
+        rows, length = _rows(feeds), min(lengths, default=1)
+        return rows, rows * length if length > 1 else 0
+
+    @staticmethod
+    def join(requests: Sequence[Tensors]) -> Tensors:
+        return {name: np.concatenate([feeds[name] for feeds in requests]) for name in requests[0]}
+
+    @staticmethod
+    def split(outputs: Tensors, requests: Sequence[Tensors]) -> list[Tensors] | None:
+        parts, end = [], 0
+        rows = list(map(_rows, requests))
+        if any(value.shape[:1] != (sum(rows),) for value in outputs.values()):
+            return None
+        for count in rows:
+            start, end = end, end + count
+            parts.append({name: value[start:end] for name, value in outputs.items()})
+        return parts
+
+
+STRATEGIES: tuple[type[Batching], ...] = (RowBatching,)
+"""In order of preference."""
+
+
+def batching_for(manifest: Manifest) -> Batching | None:
+    """The best strategy that the model supports, or None if its requests must run alone."""
+    return next((kind(manifest.inputs) for kind in STRATEGIES if kind.supports(manifest)), None)
+
+
+def _rows(feeds: Tensors) -> int:
+    return len(next(iter(feeds.values())))
