@@ -13,9 +13,9 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from lowbit.compiler.entry import compile
     from lowbit.errors import LowbitError
-    from lowbit.formats.fp8 import from_fp8, to_fp8
-    from lowbit.formats.groups import group_dequantize, group_quantize
-    from lowbit.formats.scale import select_scale
+    from lowbit.formats.casts.fp8 import from_fp8, to_fp8
+    from lowbit.formats.casts.groups import group_dequantize, group_quantize
+    from lowbit.formats.casts.scale import select_scale
     from lowbit.runtime.runner import Runner
 
 __all__ = [
@@ -34,11 +34,11 @@ _HOMES = {
     "LowbitError": "errors",
     "Runner": "runtime.runner",
     "compile": "compiler.entry",
-    "from_fp8": "formats.fp8",
-    "group_dequantize": "formats.groups",
-    "group_quantize": "formats.groups",
-    "select_scale": "formats.scale",
-    "to_fp8": "formats.fp8",
+    "from_fp8": "formats.casts.fp8",
+    "group_dequantize": "formats.casts.groups",
+    "group_quantize": "formats.casts.groups",
+    "select_scale": "formats.casts.scale",
+    "to_fp8": "formats.casts.fp8",
 }
 
 

@@ -9,14 +9,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from lowbit.bundle.variables import Value
 from lowbit.compiler.frontend.arrays import BARE
 from lowbit.compiler.job import Job
 from lowbit.compiler.options import Options, parse_options
 from lowbit.compiler.pipeline import run_job
 from lowbit.errors import InvalidInputError
-from lowbit.formats.fp8 import LOG2_SCALES, checked_log2_scale, from_fp8, to_fp8
-from lowbit.formats.groups import group_dequantize
+from lowbit.formats.base import Value
+from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale, from_fp8, to_fp8
+from lowbit.formats.casts.groups import group_dequantize
 from lowbit.report.data import Report
 
 Arrays = Mapping[str, np.ndarray]

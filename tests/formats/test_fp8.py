@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from formats import fp8_oracle as oracle
 from lowbit import from_fp8, to_fp8
 from lowbit.errors import InvalidInputError
-from lowbit.formats.fp8 import FP8_FORMATS, encode, fp8_format
+from lowbit.formats.casts.fp8 import FP8_FORMATS, encode, fp8_format
 
 each_format = pytest.mark.parametrize("name", oracle.FORMATS)
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from lowbit import group_dequantize, group_quantize
 from lowbit.errors import InvalidInputError
-from lowbit.formats.groups import unpack_codes
+from lowbit.formats.casts.groups import unpack_codes
 
 
 def half(value):

@@ -9,7 +9,7 @@ from hypothesis.extra import numpy as hnp
 from lowbit.api.http.wire import datatypes
 from lowbit.api.http.wire.answer import encode_answer
 from lowbit.api.http.wire.envelope import parse_envelope
-from lowbit.formats import fp8
+from lowbit.formats.casts import fp8
 from lowbit.serving.settings import Settings
 from lowbit_client import ServerError, codec
 from lowbit_client.routes import weights

@@ -8,7 +8,6 @@ import numpy as np
 
 from lowbit.bundle.manifest import (
     GRAPH_MEMBER,
-    GROUP_SIZES,
     REPORT_MEMBER,
     WEIGHTS_MEMBER,
     ElementType,
@@ -17,8 +16,8 @@ from lowbit.bundle.manifest import (
     VariableSpec,
 )
 from lowbit.bundle.samples import MOST_MADE_UP_VALUES
-from lowbit.bundle.variables import stored_bytes
-from lowbit.formats.fp8 import FP8_FORMATS
+from lowbit.bundle.variables import stored_bytes, weight_format
+from lowbit.errors import InvalidInputError
 
 _MOST_AXES = 64
 _MOST_VARIABLE_VALUES = 1 << 48
@@ -60,6 +59,7 @@ def _is_storable(spec: VariableSpec) -> bool:
         return spec.format in get_args(ElementType) and spec.format != "string"
     if len(spec.shape) < 2 or 0 in spec.shape or sorted(spec.axes) != list(range(len(spec.shape))):
         return False
-    if spec.format == "int4":
-        return spec.group_size in GROUP_SIZES
-    return spec.format == "fp16" or spec.format in FP8_FORMATS
+    try:
+        return weight_format(spec) is not None
+    except InvalidInputError:
+        return False

@@ -6,7 +6,6 @@ import msgspec
 import numpy as np
 
 FORMAT_VERSION = 1
-GROUP_SIZES = (16, 32, 64, 128, 256)
 
 MANIFEST_MEMBER = "manifest.json"
 GRAPH_MEMBER = "graph.onnx"

@@ -10,14 +10,13 @@ from typing import get_args
 import msgspec
 import numpy as np
 
-from lowbit.bundle.manifest import GROUP_SIZES, Placement
+from lowbit.bundle.manifest import Placement
 from lowbit.errors import InvalidInputError
-from lowbit.formats.fp8 import fp8_format as find_fp8_format
-from lowbit.kernels.matrix import Encoding
+from lowbit.formats.base import Format
+from lowbit.formats.casts.fp8 import fp8_format as find_fp8_format
+from lowbit.formats.int4 import GROUP_SIZES
+from lowbit.formats.registry import DEFAULT_PRECISION, PRECISIONS, UNCOMPRESSED, formats_for
 
-PRECISIONS = ("int4", "fp8", "fp16", "fp32")
-"""Narrowest first."""
-DEFAULT_FP8_FORMAT = "e4m3fnuz"
 _MOST_INPUT_VALUES = 1 << 32
 
 Names = str | Iterable[str] | None
@@ -38,10 +37,13 @@ class Options:
     passes: tuple[str, ...]
     skipped_passes: tuple[str, ...]
 
-    def encoding(self, precision: str) -> Encoding:
-        if precision == "fp8":
-            return Encoding(self.fp8_format or DEFAULT_FP8_FORMAT)
-        return Encoding(precision, self.group_size if precision == "int4" else 0)
+    @property
+    def compresses(self) -> bool:
+        return self.precision != UNCOMPRESSED
+
+    def formats(self, precision: str) -> list[Format]:
+        """The formats that a weight may take at a precision, with the default first."""
+        return formats_for(precision, self.group_size, self.fp8_format)
 
     def keeps(self, names: Iterable[str | None]) -> bool:
         return any(matches(name, glob) for name in names for glob in self.keep)
@@ -66,7 +68,7 @@ def parse_options(
     skip_pass: Names = None,
 ) -> Options:
     if precision is None:
-        precision = "fp16" if max_error is None else "int4"
+        precision = DEFAULT_PRECISION if max_error is None else PRECISIONS[0]
     _check_choice("precision", precision, PRECISIONS)
     _check_choice("group_size", group_size, GROUP_SIZES)
     _check_choice("activations", activations, (None, "fp8"))

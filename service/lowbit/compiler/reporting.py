@@ -14,7 +14,7 @@ _PLAIN_FORMATS = {"float32": "fp32", "float16": "fp16"}
 
 def make_report(job: Job) -> Report:
     notes = list(job.notes)
-    if job.options.precision != "fp32" and not any(stored.encoding for stored in job.plan.values()):
+    if job.options.compresses and not any(stored.format for stored in job.plan.values()):
         why = "no weight of this model qualifies" if job.layers else "the model has no weights"
         why = "no narrower format meets --max-error" if job.choices else why
         notes.append(f"Nothing was compressed: {why}.")
@@ -47,17 +47,17 @@ def _is_listed(job: Job, layer: Layer) -> bool:
 
 
 def _layer(layer: Layer, stored: Stored) -> LayerReport:
-    reasons, encoding, plain = [stored.reason], stored.encoding, layer.array.dtype.name
-    if encoding:
-        why = next(filter(None, (reason_to_decode(layer, use, encoding) for use in layer.uses)), None)
+    reasons, format, plain = [stored.reason], stored.format, layer.array.dtype.name
+    if format:
+        why = next(filter(None, (reason_to_decode(layer, use, format) for use in layer.uses)), None)
         reasons.append(why and f"decoded to fp32 in memory, since {why}")
     return LayerReport(
         name=layer.name,
         operators=tuple(sorted({use.node.op_type for use in layer.uses})),
         shape=layer.array.shape,
-        format=encoding.format if encoding else _PLAIN_FORMATS.get(plain, plain),
+        format=format.name if format else _PLAIN_FORMATS.get(plain, plain),
         source_bytes=layer.array.nbytes,
-        stored_bytes=stored.data.size if encoding else layer.array.nbytes,
+        stored_bytes=stored.data.size if format else layer.array.nbytes,
         relative_error=stored.relative_error,
         output_error=stored.output_error,
         reason="; ".join(filter(None, reasons)) or None,

@@ -1,1 +1,1 @@
-"""Number formats: fp8, its scale selection, and 4-bit groups. NumPy and ml_dtypes only."""
+"""The weight formats: one class each, listed in registry.py. NumPy and ml_dtypes only."""

@@ -1,1 +1,1 @@
-"""The native operators, and the layout of the weights that they read."""
+"""The native operators."""

@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from importlib import resources
+from itertools import cycle
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from lowbit.bundle.reader import Bundle
-from lowbit.formats.fp8 import FP8_FORMATS
+from lowbit.formats.registry import FORMATS, PRECISIONS
 from lowbit.report.data import LayerReport, Report, read_report
 from lowbit.report.markup import Bar, element, profile, ranking, stacks, table
 from lowbit.report.text import (
@@ -26,7 +27,8 @@ from lowbit.report.text import (
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKED_LAYERS = 10
 _REST = "graph, small tensors and padding"
-_COLOURS = {"int4": "int4", "fp16": "fp16", _REST: "rest", **dict.fromkeys(FP8_FORMATS, "fp8")}
+_COLOURS = {_REST: "rest", **{each.name: each.precision for each in FORMATS}}
+_PALETTE = ("#3b82f6", "#10a37f", "#b57bee", "#e0568a", "#0ea5b7")  # For the precisions, narrowest first.
 
 
 def render_page(bundle: Bundle, title: str) -> str:
@@ -39,7 +41,10 @@ def render_page(bundle: Bundle, title: str) -> str:
         element("link", rel="icon", href="data:,"),
         element("title", f"{title}: lowbit report"),
     )
-    SubElement(head, "style").text = resources.files("lowbit.report").joinpath("page.css").read_text()
+    colours = (f".{name} {{ background: {rgb}; }}\n" for name, rgb in zip(PRECISIONS[:-1], cycle(_PALETTE)))
+    SubElement(head, "style").text = (resources.files("lowbit.report") / "page.css").read_text() + "".join(
+        colours
+    )
     body = element(
         "body",
         element("h1", title),

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from lowbit.errors import ModelError
-from lowbit.kernels.layout import packed_bytes, unpack
+from lowbit.formats.base import Matrix
+from lowbit.formats.registry import find_format
 from lowbit.kernels.library import DOMAIN
-from lowbit.kernels.matrix import Encoding, Matrix
 
 ALIGNMENT_BYTES = 64
 """Of each tensor in the weights."""
@@ -80,10 +80,10 @@ def node_matrix(node: onnx.NodeProto, data: np.ndarray) -> Matrix:
     """The compressed matrix that one of our nodes reads from ``data``."""
     fields = {attribute.name: attribute for attribute in node.attribute}
     columns, depth, group_size = (fields[name].i for name in ("columns", "depth", "group_size"))
-    encoding = Encoding(fields["format"].s.decode(), group_size)
-    if data.size != packed_bytes(encoding, columns, depth):
+    format = find_format(fields["format"].s.decode(), group_size)
+    if data.size != format.packed_bytes(columns, depth):
         raise ValueError("its size does not match its shape")
-    return unpack(data, encoding, columns, depth)
+    return format.unpack(data, columns, depth)
 
 
 def decode_at_load(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -4,7 +4,7 @@ import pytest
 from compiler.quantization.samples import correlated, error_on, smooth_images, weights_of
 from lowbit.compiler.quantization.calibration import statistics
 from lowbit.compiler.quantization.calibration.compensation import compensate, factorise
-from lowbit.kernels.matrix import Encoding, quantize
+from lowbit.formats.int4 import Int4
 from support.models import build, error, linear, normal, parse, two_layers
 
 each_precision = pytest.mark.parametrize("precision", ["int4", "fp8"])
@@ -84,7 +84,7 @@ def test_it_is_the_published_algorithm():
     gathered, w = statistics.Statistics((), 96, with_hessians=False), normal(24, 96)
     rows = correlated(400, 96)
     gathered.spans, gathered.hessians, gathered.rows = [slice(0, 96)], [rows.T @ rows], len(rows)
-    (factor,), grid = factorise(gathered), quantize(w, Encoding("int4", 32))
+    (factor,), grid = factorise(gathered), Int4(32).grid(w)
     damped = np.empty((96, 96))
     damped[np.ix_(factor.order, factor.order)] = factor.feedback.T * factor.costs @ factor.feedback
     apart = ~np.eye(96, dtype=bool)
@@ -96,7 +96,7 @@ def test_it_is_the_published_algorithm():
         codes[:, k] = np.rint((left[:, k] - bias) / scale).clip(0, 15)
         left -= np.outer(left[:, k] - (codes[:, k] * scale + bias), inverse[k] / inverse[k, k])
         inverse -= np.outer(inverse[:, k], inverse[k]) / inverse[k, k]
-    assert np.mean(compensate(w, grid, [factor]).codes == codes) > 0.99
+    assert np.mean(compensate(w, Int4(32), grid, [factor]).codes == codes) > 0.99
 
 
 @each_precision

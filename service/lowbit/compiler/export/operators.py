@@ -3,14 +3,13 @@
 import math
 from collections.abc import Callable
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.export.weights import decode
+from lowbit.compiler.export.weights import WeightWriter
 from lowbit.compiler.graph import Builder, attribute, constant, nodes, operand, opset, optional_operand
 from lowbit.errors import ModelError
-from lowbit.formats.fp8 import FP8_FORMATS
+from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
 from lowbit.runtime.graph import node_matrix
 
@@ -30,7 +29,8 @@ class _Builder(Builder):
         packed = operand(node, index)
         if packed not in self._decoded:
             matrix = node_matrix(ir.serde.serialize_node(node), np.asarray(constant(packed)))
-            self._decoded[packed] = decode(self.before(self.model.graph[0]), matrix, packed.name or "")
+            writer = WeightWriter(self.before(self.model.graph[0]), packed.name or "")
+            self._decoded[packed] = matrix.format.export(matrix, writer)
             self.before(node)
         return self._decoded[packed]
 
@@ -91,7 +91,7 @@ def _round_fp8(builder: _Builder, node: ir.Node) -> ir.Value:
     narrow = builder.cast(scaled, ir.DataType.FLOAT, ir.DataType.from_numpy(fp8.dtype))
     rounded = builder.add("Div", builder.cast(narrow, None, ir.DataType.FLOAT), builder.number(factor))
     is_finite = builder.add("Less", builder.add("Abs", x), builder.number(math.inf))
-    has_infinity = fp8.dtype == ml_dtypes.float8_e5m2
+    has_infinity = np.isinf(fp8.values).any()
     return builder.add("Where", is_finite, rounded, x if has_infinity else builder.number(math.nan))
 
 

@@ -43,7 +43,7 @@ def lower(
     if options.round_activations:
         round_activations(builder, layers, options, activation_scales)
     for layer in layers:
-        if layer.name in plan and plan[layer.name].encoding:
+        if layer.name in plan and plan[layer.name].format:
             lower_layer(builder, layer, plan[layer.name], options.exact)
     normal_form.tidy(model)
     for fuse in _FUSIONS:

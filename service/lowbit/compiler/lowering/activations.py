@@ -11,6 +11,7 @@ import onnx_ir as ir
 from lowbit.compiler.graph import Builder, is_op, nodes, operand
 from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.layers import Layer
+from lowbit.formats.casts.fp8 import DEFAULT_FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
 
 Fp8Scale = tuple[str, int]
@@ -42,7 +43,9 @@ def round_activations(
             dtype = next(
                 (v.dtype for v in (*node.inputs[:2], *node.outputs) if v and v.dtype), ir.DataType.FLOAT
             )
-            format_name, log2_scale = scales.get(x.name or "", (options.encoding("fp8").format, 0))
+            format_name, log2_scale = scales.get(
+                x.name or "", (options.fp8_format or DEFAULT_FP8_FORMATS[0], 0)
+            )
             wide = builder.before(node).cast(x, dtype, ir.DataType.FLOAT)
             rounded = builder.add("RoundFp8", wide, domain=DOMAIN, format=format_name, log2_scale=log2_scale)
             done[x, node.graph] = builder.cast(rounded, ir.DataType.FLOAT, dtype)

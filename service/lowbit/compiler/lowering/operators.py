@@ -8,8 +8,8 @@ import onnx_ir as ir
 from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
 from lowbit.compiler.quantization.compression import Stored
 from lowbit.compiler.quantization.layers import Layer, Use
+from lowbit.formats.base import Format
 from lowbit.kernels.library import DOMAIN
-from lowbit.kernels.matrix import Encoding
 
 CHANNELS_LAST = (0, 2, 3, 1)
 CHANNELS_FIRST = (0, 3, 1, 2)
@@ -17,7 +17,7 @@ _FLOAT = ir.DataType.FLOAT
 _FEWEST_NATIVE_CHANNELS = 16
 
 
-def reason_to_decode(layer: Layer, use: Use, encoding: Encoding) -> str | None:
+def reason_to_decode(layer: Layer, use: Use, format: Format) -> str | None:
     """Why a node gets the weight as floats, and runs as ONNX Runtime's own operator."""
     if use.axes != layer.axes:
         return "it is multiplied from both sides"
@@ -32,23 +32,23 @@ def reason_to_decode(layer: Layer, use: Use, encoding: Encoding) -> str | None:
         return "its padding depends on the image's size"
     if channels < _FEWEST_NATIVE_CHANNELS:
         return f"it has under {_FEWEST_NATIVE_CHANNELS} input channels"
-    if window != [1, 1] and channels % encoding.depth_step:
-        return f"its input channels are not a multiple of {encoding.depth_step}"
+    if window != [1, 1] and channels % format.depth_step:
+        return f"its input channels are not a multiple of {format.depth_step}"
     return None
 
 
 def lower_layer(builder: Builder, layer: Layer, stored: Stored, exact: bool) -> None:
-    encoding = cast(Encoding, stored.encoding)
+    format = cast(Format, stored.format)
     packed = _swap_in_packed(builder, layer, stored)
     described: dict[str, Any] = {
         "domain": DOMAIN,
-        "format": encoding.format,
+        "format": format.name,
         "columns": layer.columns,
         "depth": layer.depth,
-        "group_size": encoding.group_size,
+        "group_size": format.group_size,
     }
     for use in layer.uses:
-        if reason_to_decode(layer, use, encoding):
+        if reason_to_decode(layer, use, format):
             continue
         builder.before(use.node)
         if use.kind == "lookup":

@@ -10,10 +10,10 @@ from collections.abc import Hashable
 import onnx_ir as ir
 
 from lowbit.compiler.graph import Builder, attribute, nodes, operand
+from lowbit.formats.registry import find_format
 from lowbit.kernels.library import DOMAIN
 
 _ROUNDED = 4
-_INTEGER_ROWS = {"int4": "int8", "e4m3fnuz": "int16", "e4m3fn": "int16"}
 
 
 def share_rounding(builder: Builder) -> None:
@@ -21,8 +21,9 @@ def share_rounding(builder: Builder) -> None:
     for node in nodes(builder.model):
         if (node.domain, node.op_type) != (DOMAIN, "MatMul") or attribute(node, "exact"):
             continue
-        if rows := _INTEGER_ROWS.get(attribute(node, "format")):
-            groups[node.graph, operand(node, 0), rows, attribute(node, "group_size")].append(node)
+        format = find_format(attribute(node, "format"), attribute(node, "group_size"))
+        if format.integer_activations:
+            groups[node.graph, operand(node, 0), format.integer_activations, format.group_size].append(node)
     for first, *others in groups.values():
         if not others:
             continue

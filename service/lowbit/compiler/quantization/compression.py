@@ -6,24 +6,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lowbit.compiler.options import PRECISIONS, Options
+from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.layers import Layer
 from lowbit.errors import InvalidInputError
-from lowbit.kernels.layout import PANEL_COLUMNS, pack, packed_bytes
-from lowbit.kernels.matrix import Encoding, quantize
+from lowbit.formats.base import Format
+from lowbit.formats.panels import PANEL_COLUMNS
+from lowbit.formats.registry import TIED_TABLE_FORMAT, widening
 
 SMALLEST_WEIGHT_VALUES = 256
 _NARROWEST_TABLE = 8  # A narrower table is more likely to hold exact numbers than embeddings.
 _BLOCK_VALUES = 1 << 18
-# Rounding leaves well under these relative errors in any column whose range the format can hold.
-_SANE_ERRORS = {"int4": 0.5, "fp8": 0.2, "fp16": 0.01}
+_SAME_WIDTH_ALLOWANCE = 1.125
 
 
 @dataclass(frozen=True)
 class Stored:
-    """A layer's weight as it goes into the bundle. Without an encoding it is left as it was."""
+    """A layer's weight as it goes into the bundle. Without a format it is left as it was."""
 
-    encoding: Encoding | None = None
+    format: Format | None = None
     data: np.ndarray = None  # type: ignore[assignment]
     relative_error: float = 0.0
     output_error: float | None = None
@@ -48,22 +48,26 @@ def reason_to_leave(layer: Layer, options: Options) -> str | None:
 
 
 def useful_precisions(layer: Layer, options: Options) -> list[str]:
-    """From the chosen precision up, those that are smaller than every wider one, ending with fp32."""
-    useful, limit = ["fp32"], layer.array.nbytes + 1
-    for precision in reversed(PRECISIONS[PRECISIONS.index(options.precision) : -1]):
-        size = packed_bytes(options.encoding(precision), layer.columns, layer.depth)
+    """From the chosen precision up, those that are smaller than the source and than any with more bits."""
+    useful: dict[Format, int] = {}
+    for precision in reversed(widening(options.precision)):
+        format = options.formats(precision)[0]
+        size = format.packed_bytes(layer.columns, layer.depth)
+        limit = min(
+            (useful[each] for each in useful if each.bits > format.bits), default=layer.array.nbytes + 1
+        )
         # A float16 source gains no bytes at fp16, but it gains the kernels and shared memory.
-        if size < limit or (precision == "fp16" and size < layer.array.size * 2.25):
-            useful.insert(0, precision)
-            limit = size
-    return useful
+        is_same_width = format.bits == 8 * layer.array.itemsize
+        if size < limit or (is_same_width and size < layer.array.nbytes * _SAME_WIDTH_ALLOWANCE):
+            useful[format] = size
+    return [format.precision for format in reversed(useful)]
 
 
 def store_by_default(layer: Layer, options: Options, store: Callable[[str], Stored]) -> Stored:
     """At the chosen precision, except that int4 in a language model's output layer ruins its answers."""
-    if options.precision != "int4" or not layer.is_tied:
+    if options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
         return store(options.precision)
-    stored = store("fp8")
+    stored = store(TIED_TABLE_FORMAT.precision)
     return replace(stored, reason=stored.reason or "it is a table tied to an output layer")
 
 
@@ -71,11 +75,11 @@ def compress(layer: Layer, options: Options, precision: str) -> Stored:
     """At ``precision``, or at the next one that can hold the weight."""
     reason = None
     useful = useful_precisions(layer, options)
-    for candidate in PRECISIONS[PRECISIONS.index(precision) : -1]:
+    for candidate in widening(precision):
         if candidate not in useful:
             reason = reason or f"padding it to the kernels' blocks leaves {candidate} no smaller"
-        elif stored := _round_to_nearest(layer, options.encoding(candidate), _SANE_ERRORS[candidate]):
-            return Stored(stored.encoding, stored.data, stored.relative_error, reason=reason)
+        elif stored := _round_to_nearest(layer, options.formats(candidate)[0]):
+            return Stored(stored.format, stored.data, stored.relative_error, reason=reason)
         else:
             reason = reason or f"its values are beyond the range of {candidate}"
     return Stored(reason=reason)
@@ -87,23 +91,23 @@ def column_blocks(layer: Layer, block_values: int = _BLOCK_VALUES) -> Iterator[s
     return (slice(start, start + step) for start in range(0, layer.columns, step))
 
 
-def _round_to_nearest(layer: Layer, encoding: Encoding, sane_error: float) -> Stored | None:
-    data = np.empty(packed_bytes(encoding, layer.columns, layer.depth), np.uint8)
+def _round_to_nearest(layer: Layer, format: Format) -> Stored | None:
+    data = np.empty(format.packed_bytes(layer.columns, layer.depth), np.uint8)
     errors, energies = np.empty(layer.columns), np.empty(layer.columns)
     for columns in column_blocks(layer):
         values = layer.matrix(columns)
         try:
-            matrix = quantize(values, encoding)
+            matrix = format.quantize(values)
         except InvalidInputError:
             return None
         errors[columns], energies[columns] = _energies(matrix.values() - values), _energies(values)
-        packed, start = pack(matrix), packed_bytes(encoding, columns.start, layer.depth)
+        packed, start = matrix.pack(), format.packed_bytes(columns.start, layer.depth)
         data[start : start + packed.size] = packed
     # The median overlooks the dead channels that trained models have.
     alive = energies > 0
-    if alive.any() and np.median(errors[alive] / energies[alive]) > sane_error**2:
+    if alive.any() and np.median(errors[alive] / energies[alive]) > format.max_rounding_error**2:
         return None
-    return Stored(encoding, data, math.sqrt(errors.sum() / energies.sum()) if alive.any() else 0.0)
+    return Stored(format, data, math.sqrt(errors.sum() / energies.sum()) if alive.any() else 0.0)
 
 
 def _energies(values: np.ndarray) -> np.ndarray:

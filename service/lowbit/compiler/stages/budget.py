@@ -41,7 +41,7 @@ def meet_budget(job: Job) -> None:
     _check_reachable(job, widest, budget)
     source_bytes = {layer.name: layer.array.nbytes for layer in job.layers}
     sizes = [
-        [each.data.size if each.encoding else source_bytes[name] for each in choices]
+        [each.data.size if each.format else source_bytes[name] for each in choices]
         for name, choices in job.choices.items()
     ]
     job.predicted = job.predicted or predict_squared_errors(job)
@@ -88,7 +88,7 @@ def _check_reachable(job: Job, widest: dict[str, Stored], budget: float) -> None
     fixes = ["raise it"]
     if job.options.round_activations:
         fixes.append("drop --activations")
-    if any(job.plan[name].encoding for name in job.variables):
+    if any(job.plan[name].format for name in job.variables):
         fixes.append("--keep the variables, whose format it never changes")
     raise InvalidInputError(
         f"max_error is {budget:g}, but the error is {error:.3g} even with no constant weight compressed;"

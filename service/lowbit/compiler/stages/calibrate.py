@@ -24,7 +24,7 @@ def calibrate(job: Job, layers: Sequence[Layer]) -> None:
 
 def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
     total_bytes, done_bytes, unseen = sum(layer.array.nbytes for layer in layers), 0, []
-    compensates = job.options.precision in ("int4", "fp8")
+    compensates = any(each.uses_gptq for each in job.options.formats(job.options.precision))
     for statistics, sharing in gather(job, layers, with_hessians=compensates):
         factors = factors_for(sharing, statistics)
         for layer in sharing:
@@ -32,7 +32,7 @@ def _fit_layers(job: Job, layers: Sequence[Layer]) -> None:
             done_bytes += layer.array.nbytes
             choices = [with_output_error(layer, each, statistics) for each in _choices(job, layer, factors)]
             job.plan[layer.name] = choices[0]
-            if job.options.max_error is not None and choices[0].encoding:
+            if job.options.max_error is not None and choices[0].format:
                 job.choices[layer.name] = [*choices, Stored()]
             if compensates and not factors and any(use.kind != "lookup" for use in layer.uses):
                 unseen.append(layer.name)
@@ -49,8 +49,8 @@ def _choices(job: Job, layer: Layer, factors: Sequence[Factor]) -> list[Stored]:
     if options.max_error is None:
         return [store_by_default(layer, options, lambda precision: fit(layer, options, precision, factors))]
     choices = [fit(layer, options, options.precision, factors)]
-    for precision in useful_precisions(layer, options)[1:-1]:
+    for precision in useful_precisions(layer, options)[1:]:
         wider = fit(layer, options, precision, factors)
-        if wider.encoding and choices[-1].encoding and wider.data.size > choices[-1].data.size:
+        if wider.format and choices[-1].format and wider.data.size > choices[-1].data.size:
             choices.append(wider)
     return choices

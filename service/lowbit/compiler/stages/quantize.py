@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from lowbit.bundle.manifest import VariableSpec
-from lowbit.bundle.variables import Value, as_feed, store_value
+from lowbit.bundle.variables import Value, store_value
 from lowbit.compiler.graph import nodes
 from lowbit.compiler.job import Job
 from lowbit.compiler.options import matches
@@ -20,7 +20,6 @@ from lowbit.compiler.quantization.compression import (
 from lowbit.compiler.quantization.layers import Layer, find_layers
 from lowbit.compiler.stages.calibrate import calibrate
 from lowbit.errors import InvalidInputError
-from lowbit.kernels.layout import unpack
 
 
 def quantize(job: Job) -> None:
@@ -30,7 +29,7 @@ def quantize(job: Job) -> None:
     for layer in job.layers:
         if layer.name in job.variables:
             job.plan[layer.name] = _store_variable(job, layer)
-        elif job.options.precision == "fp32":
+        elif not job.options.compresses:
             job.plan[layer.name] = Stored()
         elif reason := reason_to_leave(layer, job.options):
             job.plan[layer.name] = Stored(reason=reason)
@@ -63,26 +62,24 @@ def _check_keep(job: Job) -> None:
 def _store_variable(job: Job, layer: Layer) -> Stored:
     """A variable's format is part of the model's interface, so it never depends on the present value."""
     options = job.options
-    compressed = (
-        layer.uses and layer.array.size and options.precision != "fp32" and not options.keeps(layer.names)
-    )
-    encoding = options.encoding(options.precision) if compressed else None
+    compressed = layer.uses and layer.array.size and options.compresses and not options.keeps(layer.names)
+    format = options.formats(options.precision)[0] if compressed else None
     spec = job.variable_specs[layer.name] = VariableSpec(
         name=layer.name,
-        format=encoding.format if encoding else layer.array.dtype.name,
+        format=format.name if format else layer.array.dtype.name,
         shape=layer.array.shape,
         placement=options.variables[layer.name],
         member=f"variables/{len(job.variable_specs)}.bin",
-        axes=layer.axes if encoding else None,
-        group_size=encoding.group_size if encoding else 0,
+        axes=layer.axes if format else None,
+        group_size=format.group_size if format else 0,
         bounds=job.variable_bounds.get(layer.name),
     )
-    if encoding and not np.isfinite(layer.array).all():
+    if format and not np.isfinite(layer.array).all():
         raise InvalidInputError(
             f"Variable {layer.name!r} has NaN or infinity, so it cannot be compressed; --keep it."
         )
     data = store_value(spec, job.preset_values.get(layer.name) or Value({"x": layer.array}))
-    if not encoding:
+    if not format:
         return Stored(data=data)
-    values = unpack(as_feed(spec, data), encoding, layer.columns, layer.depth).values()
-    return Stored(encoding, data, relative_error(layer.matrix(), values))
+    values = format.unpack(data, layer.columns, layer.depth).values()
+    return Stored(format, data, relative_error(layer.matrix(), values))

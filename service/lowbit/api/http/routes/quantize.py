@@ -17,9 +17,9 @@ from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
 from lowbit.api.http.wire.datatypes import DTYPES
 from lowbit.api.http.wire.envelope import Parameters
 from lowbit.errors import InvalidInputError
-from lowbit.formats.fp8 import fp8_format, from_fp8, to_fp8
-from lowbit.formats.groups import group_dequantize, group_quantize
-from lowbit.formats.scale import select_scale
+from lowbit.formats.casts.fp8 import fp8_format, from_fp8, to_fp8
+from lowbit.formats.casts.groups import group_dequantize, group_quantize
+from lowbit.formats.casts.scale import select_scale
 from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import DeadlineError, QueueFullError, TooLargeError

@@ -17,7 +17,7 @@ from lowbit.api.http.wire.envelope import Parameters
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, tensor_forms
 from lowbit.errors import InvalidInputError
-from lowbit.formats.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
+from lowbit.formats.casts.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
 from lowbit.serving.settings import Bytes
 
 router = make_router("variables", Role.ADMIN)

@@ -7,7 +7,7 @@ from lowbit.compiler.job import Job
 from lowbit.compiler.lowering.activations import Fp8Scale, rounded_operands
 from lowbit.compiler.quantization.calibration.taps import can_watch, watch
 from lowbit.errors import InvalidInputError
-from lowbit.formats.scale import select_scale
+from lowbit.formats.casts.scale import select_scale
 
 _SAMPLED_VALUES = 1 << 16
 _HEADROOM = 2.0

@@ -6,20 +6,16 @@ H = U D U^T and U unit upper triangular, weight k is rounded from w[k] + sum(U[j
 and the layer's squared error is then the sum of D[k] times the square of each step's own rounding error.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lowbit.compiler.quantization.calibration.statistics import Statistics
-from lowbit.formats.fp8 import FP8_FORMATS, encode
-from lowbit.kernels.matrix import Matrix
+from lowbit.formats.base import Format, Grid, Matrix
 
 _BLOCK = 64
 _LEAST_DAMPING, _DAMPING_PER_DEPTH = 0.01, 0.3
-
-Rounder = Callable[[int, np.ndarray], np.ndarray]
-"""Given a depth and a value for each column, the nearest values that the matrix can hold there."""
 
 
 @dataclass(frozen=True)
@@ -65,9 +61,9 @@ def depth_costs(factors: Sequence[Factor], depth: int) -> np.ndarray:
     return np.asarray(costs / costs.max(), np.float32)
 
 
-def compensate(values: np.ndarray, grid: Matrix, factors: Sequence[Factor]) -> Matrix:
-    """``values`` under the scales of ``grid``."""
-    nearest, targets = _rounder(grid), np.array(values.T, order="C")
+def compensate(values: np.ndarray, format: Format, grid: Grid, factors: Sequence[Factor]) -> Matrix:
+    """Rounds ``values`` to the grid, passing each error on to the weights not yet rounded."""
+    nearest, targets = format.rounder(grid), np.array(values.T, order="C")
     for factor in factors:
         weights = targets[factor.order]
         errors = np.empty_like(weights)
@@ -79,19 +75,4 @@ def compensate(values: np.ndarray, grid: Matrix, factors: Sequence[Factor]) -> M
                 depth = factor.order[step]
                 targets[depth] = nearest(depth, target)
                 np.subtract(weights[step], targets[depth], out=errors[step])
-    return grid.holding(np.ascontiguousarray(targets.T))
-
-
-def _rounder(grid: Matrix) -> Rounder:
-    if grid.encoding.format != "int4":
-        fp8, factors = FP8_FORMATS[grid.encoding.format], np.ldexp(np.float32(1), grid.log2_scale[:, 0])
-        return lambda depth, values: fp8.values.take(encode(values * factors, fp8)) / factors
-    scales, biases = (each[..., 0].T.astype(np.float32, order="C") for each in (grid.scale, grid.bias))
-    inverses = 1 / np.where(scales == 0, np.inf, scales)
-
-    def nearest(depth: int, values: np.ndarray) -> np.ndarray:
-        group = depth // grid.encoding.group_size
-        codes = np.rint((values - biases[group]) * inverses[group])
-        return np.asarray(np.minimum(np.maximum(codes, 0), 15) * scales[group] + biases[group])
-
-    return nearest
+    return format.encode(np.ascontiguousarray(targets.T), grid)

@@ -42,3 +42,10 @@ def as_integer(value: object, name: str) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise InvalidInputError(f"{name} is {value!r}; pass an integer.")
     return int(value)
+
+
+def check_no_overflow(
+    x: NDArray[Any], rounded: NDArray[Any], variable: str, format: str, fix: str = "scale them down"
+) -> None:
+    if (np.isfinite(x) & ~np.isfinite(rounded)).any():
+        raise InvalidInputError(f"The values for variable {variable!r} overflow {format}; {fix}.")

@@ -4,11 +4,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lowbit.errors import InvalidInputError
-from lowbit.formats.arguments import Floats, as_floats, as_integer, as_unsigned
+from lowbit.formats.casts.arguments import Floats, as_floats, as_integer, as_unsigned
 
 Halves = NDArray[np.float16]
 
-_LARGEST_CODE = 15
+LARGEST_CODE = 15
 _NIBBLE_SHIFTS = (12, 8, 4, 0)  # The first of four codes is in the top nibble.
 
 
@@ -52,10 +52,10 @@ def group_ranges(groups: Floats) -> tuple[Halves, Halves]:
     with np.errstate(all="ignore"):
         low = groups.min(axis=-1, keepdims=True).astype(np.float64)
         high = groups.max(axis=-1, keepdims=True).astype(np.float64)
-        scale, bias = ((high - low) / _LARGEST_CODE).astype(np.float16), low.astype(np.float16)
+        scale, bias = ((high - low) / LARGEST_CODE).astype(np.float16), low.astype(np.float16)
     if not (np.isfinite(low).all() and np.isfinite(high).all()):
         raise InvalidInputError("The values include NaN or infinity; remove or replace those.")
-    overflows = ~np.isfinite(_decode(np.array(_LARGEST_CODE, np.uint8), scale, bias))
+    overflows = ~np.isfinite(_decode(np.array(LARGEST_CODE, np.uint8), scale, bias))
     if overflows.any():
         raise InvalidInputError(
             f"A group runs from {low[overflows][0]:g} to {high[overflows][0]:g}, "
@@ -78,7 +78,7 @@ def group_codes(groups: Floats, scale: Halves, bias: Halves) -> NDArray[np.uint8
         buffersize=1 << 14,
     ) as pieces:
         for values, step, low, out in pieces:
-            out[...] = np.rint((values - low) / step).clip(0, _LARGEST_CODE)
+            out[...] = np.rint((values - low) / step).clip(0, LARGEST_CODE)
     return codes
 
 
@@ -94,7 +94,7 @@ def unpack_codes(packed: NDArray[np.uint16]) -> NDArray[np.uint8]:
     """The inverse of `pack_codes`."""
     codes = np.empty((*packed.shape[:-1], packed.shape[-1] * 4), np.uint8)
     for position, shift in enumerate(_NIBBLE_SHIFTS):
-        codes[..., position::4] = (packed >> shift) & _LARGEST_CODE
+        codes[..., position::4] = (packed >> shift) & LARGEST_CODE
     return codes
 
 

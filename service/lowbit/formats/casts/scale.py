@@ -12,11 +12,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lowbit.errors import InvalidInputError
-from lowbit.formats.arguments import Floats, as_floats
-from lowbit.formats.fp8 import Fp8Format, chunks, fp8_format, from_fp8, key_values, rounding_keys, to_fp8
+from lowbit.formats.casts.arguments import Floats, as_floats
+from lowbit.formats.casts.fp8 import (
+    DEFAULT_FP8_FORMATS,
+    Fp8Format,
+    chunks,
+    fp8_format,
+    from_fp8,
+    key_values,
+    rounding_keys,
+    to_fp8,
+)
 
 _SEARCHED_LOG2_SCALES = np.arange(-31, 32)
-_DEFAULT_FORMATS = ("e4m3fnuz", "e5m2fnuz")  # More mantissa bits first, since the first wins a tie.
 _MAGNITUDE_KEYS = 1 << 15
 
 
@@ -46,7 +54,7 @@ def select_scale(x: ArrayLike, format: str | None = None, method: str = "mse") -
     `mse` takes the lowest mean squared error among the scales that overflow nothing, and the middle scale
     among ties. `amax` takes the highest scale that keeps the largest magnitude within the format's range.
     """
-    formats = [fp8_format(name) for name in (_DEFAULT_FORMATS if format is None else [format])]
+    formats = [fp8_format(name) for name in (DEFAULT_FP8_FORMATS if format is None else [format])]
     if method not in ("mse", "amax"):
         raise InvalidInputError(f"method is {method!r}; use 'mse' or 'amax'.")
     histogram = _summarise(as_floats(x, "x"))
