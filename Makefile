@@ -9,7 +9,7 @@ ARGS ?=
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet
 SLOW := LOWBIT_TEST_DATA=$(DATA) $(BIN)/pytest -m slow $(ARGS)
-BUILT_FROM := pyproject.toml service/lowbit/kernels/CMakeLists.txt $(wildcard service/lowbit/kernels/native/*)
+BUILT_FROM := pyproject.toml service/lowbit/kernels/CMakeLists.txt $(shell find service/lowbit/kernels/native -type f)
 MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run

@@ -6,7 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "product.h"
+#include "gemm/gemm.h"
+
+#define ID(weights) ((lb_format_id)((weights)->format - lb_formats))
 
 static uint64_t state = 1;
 static size_t below(size_t limit) {
@@ -37,15 +39,15 @@ static uint8_t *random_weights(const lb_weights *w) {
     for (size_t at = 0; at < lb_panel_count(w) * w->panel_bytes; at += 2) {
         const size_t offset = at % w->panel_bytes;
         uint16_t pair = (uint16_t)below(1 << 16);
-        if (w->format == LB_INT4) {
+        if (ID(w) == LB_INT4) {
             if (offset % lb_group_bytes(w->group_size) >= w->group_size * 8) pair = random_half();
         } else if (offset < LB_LINE_BYTES) { /* the scales, then float_only */
             pair = offset < LB_PANEL ? pair & 0x0303 : offset == LB_PANEL && !below(4);
-        } else if (w->format == LB_FP16) {
+        } else if (ID(w) == LB_FP16) {
             pair = random_half();
         } else {
             for (int shift = 0; shift < 16; shift += 8)
-                if (!isfinite(lb_float_from_half(lb_half_from_fp8(w->format, (uint8_t)(pair >> shift)))))
+                if (!isfinite(lb_float_from_half(lb_half_from_fp8(ID(w), (uint8_t)(pair >> shift)))))
                     pair &= (uint16_t) ~(0xff << shift);
         }
         memcpy(data + at, &pair, 2);
@@ -59,7 +61,7 @@ static double activate(lb_activation activation, double x) {
     return activation == LB_RELU ? fmax(x, 0) : x;
 }
 
-static const float *tap_input(const lb_product *p, size_t row, size_t tap) {
+static const float *tap_input(const lb_gemm *p, size_t row, size_t tap) {
     const lb_window *w = p->window;
     if (!w) return p->input + row * p->input_width;
     long y = (long)(row / w->output[1] * w->strides[0] + tap / w->kernel[1] * w->dilations[0]) -
@@ -70,10 +72,10 @@ static const float *tap_input(const lb_product *p, size_t row, size_t tap) {
     return inside ? p->input + ((size_t)y * w->input[1] + (size_t)x) * p->input_width : NULL;
 }
 
-static void compare_product(const lb_product *p, int trial) {
+static void compare_product(const lb_gemm *p, int trial) {
     const lb_weights *w = &p->weights;
-    const bool is_e4m3 = w->format == LB_E4M3FNUZ || w->format == LB_E4M3FN;
-    const double rounding = p->exact ? 1e-6 : w->format == LB_INT4 ? 1e-2 : is_e4m3 ? 2e-3 : 1e-6;
+    const bool is_e4m3 = ID(w) == LB_E4M3FNUZ || ID(w) == LB_E4M3FN;
+    const double rounding = p->exact ? 1e-6 : ID(w) == LB_INT4 ? 1e-2 : is_e4m3 ? 2e-3 : 1e-6;
     float *column = malloc(w->depth * sizeof(float));
     for (size_t n = 0; n < w->columns; n++) {
         lb_decode_column(w, n, column);
@@ -88,8 +90,8 @@ static void compare_product(const lb_product *p, int trial) {
             }
             const double tolerance =
                 2 * rounding * sqrt(energy) + 1e-6 * fabs(sum) + (is_e4m3 && !p->exact ? 0.1 : 1e-5);
-            expect(lb_format_names[w->format], trial, p->output[row * w->columns + n],
-                   activate(p->activation, sum), 2 * tolerance);
+            expect(w->format->name, trial, p->output[row * w->columns + n], activate(p->activation, sum),
+                   2 * tolerance);
         }
     }
     free(column);
@@ -97,11 +99,11 @@ static void compare_product(const lb_product *p, int trial) {
 
 static void check_product(int trial) {
     lb_window window;
-    lb_product p = {.exact = !below(3), .activation = (lb_activation)below(4), .input_width = 1 + below(600)};
+    lb_gemm p = {.exact = !below(3), .activation = (lb_activation)below(4), .input_width = 1 + below(600)};
     const size_t columns = 1 + below(trial % 10 ? 40 : 150), group_size = 16u << below(5);
     size_t taps = 1;
     p.input_rows = p.output_rows = below(trial % 7 ? 25 : 160);
-    lb_weights_init(&p.weights, (lb_format)(trial % 6), 1, 1, (int64_t)group_size);
+    lb_weights_init(&p.weights, &lb_formats[trial % LB_FORMAT_COUNT], 1, 1, (int64_t)group_size);
     if (!below(4)) {
         for (size_t axis = 0; axis < 2; axis++) {
             window.input[axis] = 5 + below(3), window.kernel[axis] = 1 + below(3),
@@ -166,7 +168,7 @@ static void check_norm(int trial) {
     const size_t size = 1 + below(100);
     float *x = random_floats(size), *residual = random_floats(size), *scale = random_floats(size),
           *y = random_floats(size);
-    lb_active_isa()->normalise(&(lb_norm){x, residual, scale, x, y, size, 1e-2f});
+    lb_active_isa()->normalize(&(lb_norm){x, residual, scale, x, y, size, 1e-2f});
     double mean = 0, variance = 1e-2;
     for (size_t k = 0; k < size; k++) mean += ((double)x[k] + residual[k]) / (double)size;
     for (size_t k = 0; k < size; k++) variance += pow(x[k] + residual[k] - mean, 2) / (double)size;

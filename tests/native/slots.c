@@ -1,7 +1,7 @@
 /* Compiles only if our declarations agree with ONNX Runtime's own header. */
 #include <onnxruntime_c_api.h>
 
-#include "ort_api.h"
+#include "ort/api.h"
 
 #define X(slot, result, name, parameters) \
     _Static_assert(offsetof(OrtApi, name) == slot * sizeof(void *), #name);

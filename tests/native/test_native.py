@@ -69,13 +69,13 @@ def test_arm_under_qemu_with_and_without_dot_product(tmp_path):
 def test_avx512_on_portable_intrinsics(tmp_path, headers):
     dispatch = tmp_path / "dispatch.c"
     dispatch.write_text(
-        '#include "isa.h"\nextern const lb_isa lb_isa_avx512;\n'
+        '#include "isa/isa.h"\nextern const lb_isa lb_isa_avx512;\n'
         "const lb_isa *lb_active_isa(void) { return &lb_isa_avx512; }\n"
     )
     sources = [
         HERE / "check.c",
         dispatch,
-        *(NATIVE / f"{name}.c" for name in ("isa_avx512", "product", "weights")),
+        *(NATIVE / f"{name}.c" for name in ("isa/avx512", "gemm/gemm", "formats")),
     ]
     flags = [
         "-O1",

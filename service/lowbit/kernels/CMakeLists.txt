@@ -10,7 +10,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The arithmetic, which knows nothing of ONNX Runtime.
 add_library(lowbit_arithmetic OBJECT
-  native/dispatch.c native/helpers.c native/isa_portable.c native/product.c native/weights.c)
+  native/formats.c native/gemm/gemm.c native/isa/dispatch.c native/isa/portable.c native/thread_pool.c)
 target_include_directories(lowbit_arithmetic PUBLIC native)
 target_link_libraries(lowbit_arithmetic PUBLIC Threads::Threads m)
 # No contraction: a row's bits must not depend on how the compiler treated one copy of a tile.
@@ -19,8 +19,8 @@ target_compile_options(lowbit_arithmetic PUBLIC
   -Wall -Wextra -Wshadow -Wconversion $<$<BOOL:${LOWBIT_WERROR}>:-Werror>)
 
 function(add_isa name)
-  target_sources(lowbit_arithmetic PRIVATE native/isa_${name}.c)
-  set_source_files_properties(native/isa_${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
+  target_sources(lowbit_arithmetic PRIVATE native/isa/${name}.c)
+  set_source_files_properties(native/isa/${name}.c PROPERTIES COMPILE_OPTIONS "${ARGN}")
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
@@ -30,9 +30,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_isa(neon -march=armv8.2-a+dotprod)
 endif()
 
-add_library(lowbit_kernels MODULE
-  native/binding.c native/op_attention.c native/op_gather.c native/op_norm.c native/op_product.c
-  native/op_round.c native/register.c)
+file(GLOB operators CONFIGURE_DEPENDS native/ort/*.c native/ops/*.c)
+add_library(lowbit_kernels MODULE ${operators})
 target_link_libraries(lowbit_kernels PRIVATE lowbit_arithmetic)
 set_target_properties(lowbit_kernels PROPERTIES SUFFIX ".so")
 install(TARGETS lowbit_kernels LIBRARY DESTINATION lowbit/kernels)

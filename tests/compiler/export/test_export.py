@@ -36,7 +36,7 @@ def check(compiled, *operators, tolerance=2e-6, **feeds):
 
 
 def test_every_native_operator_has_a_meaning():
-    sources = (Path(__file__).parents[3] / "service/lowbit/kernels/native").glob("op_*.c")
+    sources = (Path(__file__).parents[3] / "service/lowbit/kernels/native").glob("ops/*.c")
     text = "".join(path.read_text() for path in sources)
     assert set(re.findall(r'lb_operator \w+ = \{\s*"(\w+)"', text)) == set(MEANINGS)
 

@@ -1,0 +1,95 @@
+/* The primitives for any CPU. They are also the reference for what each one means. */
+#define ISA lb_isa_portable
+#define ISA_NAME "portable"
+#define LANES 4
+#define TILE_ROWS 2 /* with TILE_PANELS, the largest tile whose sums fit the registers */
+#define TILE_PANELS 1
+
+#include "simd/vector.h"
+
+/* A vector as an array, which compilers vectorise as well as they can. */
+typedef union {
+    floats vector;
+    line integers;
+    float real[LB_PANEL];
+    uint32_t whole[LB_PANEL];
+    int16_t pairs[LB_PANEL][2];
+    uint8_t bytes[LB_PANEL][4];
+} lanes;
+
+#define EACH_LANE for (int i = 0; i < LB_PANEL; i++)
+#define OF(x) ((lanes)(x))
+#define RETURN_LANES(whole_vector, lane, expression) \
+    lanes result;                                    \
+    EACH_LANE result.lane[i] = (expression);         \
+    return result.whole_vector
+
+INLINE floats load_halves(const uint16_t *p) { RETURN_LANES(vector, real, lb_float_from_half(p[i])); }
+INLINE floats fmadd(floats a, floats b, floats c) { return add(mul(a, b), c); }
+INLINE reals choose(ints mask, reals a, reals b) { return (reals)((mask & (ints)a) | (~mask & (ints)b)); }
+/* Both give NaN when `b` is NaN. */
+INLINE floats lesser(floats a, floats b) {
+    RETURN_PARTS(floats, choose(a.part[i] < b.part[i], a.part[i], b.part[i]));
+}
+INLINE floats greater(floats a, floats b) {
+    RETURN_PARTS(floats, choose(a.part[i] > b.part[i], a.part[i], b.part[i]));
+}
+
+INLINE float largest_lane(floats x) {
+    float largest = OF(x).real[0];
+    EACH_LANE largest = OF(x).real[i] > largest ? OF(x).real[i] : largest;
+    return largest;
+}
+
+INLINE float lane_total(floats x) {
+    float total = 0.0f;
+    EACH_LANE total += OF(x).real[i];
+    return total;
+}
+
+INLINE void store_int8(uint8_t *p, floats whole) {
+    const lanes x = OF(to_integers(whole));
+    EACH_LANE p[i] = (uint8_t)x.whole[i];
+}
+INLINE void store_int16(uint8_t *p, floats whole) {
+    const lanes x = OF(to_integers(whole));
+    EACH_LANE((uint16_t *)p)[i] = (uint16_t)x.whole[i];
+}
+
+/* 32 finite e4m3 bytes as (8 + mantissa) * 2^(exponent - 7), rounded half up; 0 for exponent 0. Only
+ * dot2_add reads the result, so an instruction set may order the columns as it likes. */
+INLINE line int16_from_e4m3(const uint8_t *p) {
+    lanes x;
+    EACH_LANE for (int j = 0; j < 2; j++) {
+        const int byte = p[2 * i + j], mantissa = byte & 0x80 ? -8 - (byte & 7) : 8 + (byte & 7);
+        x.pairs[i][j] = (int16_t)((mantissa * (1 << (byte >> 3 & 15)) + 64) >> 7);
+    }
+    return x.integers;
+}
+
+/* Four bytes of a row, in every lane. */
+INLINE ints broadcast(const uint8_t *p) { return splat_int32(load_int32(p)).part[0]; }
+
+/* Sums of int16 x int16, two depths at a step, starting from zero. */
+INLINE line dot2_add(line sum, line weights, ints x) {
+    const lanes s = OF(sum), w = OF(weights);
+    RETURN_LANES(
+        integers, whole,
+        s.whole[i] + (uint32_t)(w.pairs[i][0] * (int16_t)x[0]) + (uint32_t)(w.pairs[i][1] * (x[0] >> 16)));
+}
+INLINE floats dot2_end(line sum) { return to_floats(sum); }
+
+/* Sums of (code - 8) x int8 over at most 64 depths, four at a step. They start from the seed, which takes
+ * off the 8. `sums` is the block's activations, added 16 at a time. */
+INLINE int32_t dot4_seed(floats sums) { return to_integers(splat(-8.0f * lane_total(sums))).part[0][0]; }
+INLINE line dot4_add(line sum, line weights, ints four) {
+    const lanes s = OF(sum), w = OF(weights);
+    const int32_t x = four[0];
+    RETURN_LANES(
+        integers, whole,
+        s.whole[i] + (uint32_t)(w.bytes[i][0] * (int8_t)x + w.bytes[i][1] * (int8_t)(x >> 8) +
+                                w.bytes[i][2] * (int8_t)(x >> 16) + w.bytes[i][3] * (int8_t)(x >> 24)));
+}
+INLINE floats dot4_end(line sum) { return to_floats(sum); }
+
+#include "simd/kernels.h"

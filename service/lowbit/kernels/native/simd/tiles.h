@@ -1,0 +1,218 @@
+/* The inner loops: a tile of up to TILE_ROWS rows times one chunk of up to TILE_PANELS panels.
+ *
+ * A tile reads its weights `stored`, decoding them in registers, or from a buffer into which the chunk was
+ * decoded once for all its tiles. Whatever its shape and source, it adds the same terms in the same order. */
+#pragma once
+
+typedef enum { FLOAT_TILE, INT16_TILE, INT8_TILE } tile_kind;
+
+/* Constants in each copy of a tile, so that its loops unroll and its sums stay in registers. */
+typedef struct {
+    size_t rows, panels;
+    bool stored;
+} shape;
+
+#define EACH_ROW UNROLLED for (size_t r = 0; r < s.rows; r++)
+#define EACH_PANEL UNROLLED for (size_t p = 0; p < s.panels; p++)
+#define SUMS(out) (out + (r * s.panels + p) * LB_PANEL)
+
+typedef struct {
+    const uint8_t *weights;
+    size_t weight_stride_bytes; /* from one panel to the next, in `weights` */
+    const uint8_t *ranges;      /* int4: the first group's scales and biases */
+    size_t panel_bytes, group_size, depth, row_offset_bytes;
+    const uint8_t *const *rows;
+    float *sums;
+    /* Each tile prefetches its share of the next chunk, so memory is busy all the while. */
+    uintptr_t ahead;
+    size_t ahead_step_bytes; /* from the last panel back to the first, and a little further on */
+} tile;
+
+/* Wide tiles have much to prefetch, so only the first few of a chunk do it. */
+enum { PREFETCHING_TILES = TILE_PANELS > 1 ? 8 : LB_LINE_BYTES };
+
+INLINE void prefetch(shape s, const tile *t, uintptr_t *ahead) {
+    if (TILE_PANELS > 1 && !*ahead) return;
+    EACH_PANEL {
+        /* Several panels would push the current chunk out of the L1 cache, so they stop at L2. */
+        __builtin_prefetch((const void *)*ahead, 0, TILE_PANELS > 1 ? 2 : 3);
+        *ahead += p + 1 < s.panels ? t->panel_bytes : t->ahead_step_bytes;
+        if (s.panels > 1) __asm__("" : "+r"(*ahead)); /* or GCC spends a register on each panel */
+    }
+}
+
+INLINE void float_step(shape s, const tile *t, const float *const *x, size_t k, floats sums[][TILE_PANELS]) {
+    floats w[TILE_PANELS];
+    EACH_PANEL {
+        const uint8_t *panel = t->weights + p * t->weight_stride_bytes;
+        w[p] = s.stored ? load_halves((const uint16_t *)panel + k * LB_PANEL)
+                        : load((const float *)panel + k * LB_PANEL);
+    }
+    EACH_ROW EACH_PANEL sums[r][p] = fmadd(splat(x[r][k]), w[p], sums[r][p]);
+}
+
+INLINE void float_tile(shape s, tile *t) {
+    const float *x[TILE_ROWS];
+    float *const out = t->sums;
+    floats sums[TILE_ROWS][TILE_PANELS];
+    EACH_ROW {
+        x[r] = (const float *)(t->rows[r] + t->row_offset_bytes);
+        EACH_PANEL sums[r][p] = load(SUMS(out));
+    }
+    uintptr_t ahead = t->ahead;
+    size_t k = 0;
+    for (; k + 2 <= t->depth; k += 2) {
+        prefetch(s, t, &ahead);
+        float_step(s, t, x, k, sums);
+        if (s.panels > 1) __asm__ volatile("" ::: "memory"); /* or GCC overlaps the steps, and spills */
+        float_step(s, t, x, k + 1, sums);
+    }
+    if (k < t->depth) float_step(s, t, x, k, sums);
+    t->ahead = ahead;
+    EACH_ROW EACH_PANEL store(SUMS(out), sums[r][p]);
+}
+
+/* 256 products of a 13-bit weight and a 12-bit activation fit an int32. */
+INLINE void int16_tile(shape s, tile *t) {
+    const uint8_t *x[TILE_ROWS];
+    line sums[TILE_ROWS][TILE_PANELS];
+    EACH_ROW {
+        x[r] = t->rows[r] + t->row_offset_bytes;
+        EACH_PANEL sums[r][p] = splat_int32(0);
+    }
+    uintptr_t ahead = t->ahead;
+    for (size_t at = 0; at < t->depth * 2; at += 8) {
+        prefetch(s, t, &ahead);
+        UNROLLED for (size_t half = 0; half < 2; half++) {
+            const size_t i = at + 4 * half;
+            line w[TILE_PANELS];
+            EACH_PANEL {
+                const uint8_t *panel = t->weights + p * t->weight_stride_bytes;
+                w[p] = s.stored ? int16_from_e4m3(panel + i * 8) : load_line(panel + i * 16);
+            }
+            EACH_ROW {
+                const ints pair = broadcast(x[r] + i);
+                EACH_PANEL sums[r][p] = dot2_add(sums[r][p], w[p], pair);
+            }
+        }
+    }
+    t->ahead = ahead;
+    float *const out = t->sums;
+    const size_t tail_at = lb_ceil_div(t->depth, 16) * 32;
+    EACH_ROW {
+        const floats step = splat(((const lb_block_tail *)(x[r] + tail_at))->step);
+        EACH_PANEL store(SUMS(out), fmadd(dot2_end(sums[r][p]), step, load(SUMS(out))));
+    }
+}
+
+INLINE floats group_scale(const uint8_t *ranges) { return load_halves((const uint16_t *)ranges); }
+INLINE floats group_centre(const uint8_t *ranges) {
+    return fmadd(group_scale(ranges), splat(8.0f), load_halves((const uint16_t *)ranges + LB_PANEL));
+}
+
+/* Four depths: the low or the high nibbles of a stored line. */
+INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool high, const uint8_t *const *x,
+                      size_t at, line sums[][TILE_PANELS]) {
+    line w[TILE_PANELS];
+    EACH_PANEL {
+        const line codes =
+            load_line(weights + p * t->weight_stride_bytes + (high && !s.stored) * LB_LINE_BYTES);
+        w[p] = !s.stored ? codes : high ? high_nibbles(codes) : low_nibbles(codes);
+    }
+    EACH_ROW {
+        const ints four = broadcast(x[r] + at);
+        EACH_PANEL sums[r][p] = dot4_add(sums[r][p], w[p], four);
+    }
+}
+
+/* sum(x * (code * scale + bias)) = scale * sum(x * (code - 8)) + (bias + 8 * scale) * sum(x), with the
+ * rounded x in both terms, so that their rounding errors cancel. */
+INLINE void int8_tile(shape s, tile *t) {
+    const size_t group_size = t->group_size, block = lb_min(group_size, LB_INT8_BLOCK);
+    const uint8_t *x[TILE_ROWS], *weights = t->weights, *ranges = t->ranges;
+    EACH_ROW x[r] = t->rows[r];
+    uintptr_t ahead = t->ahead;
+    for (size_t k = 0, at = t->row_offset_bytes; k < t->depth; at += sizeof(lb_block_tail)) {
+        const size_t tail_at = at + block;
+        line sums[TILE_ROWS][TILE_PANELS];
+        EACH_ROW EACH_PANEL sums[r][p] = splat_int32(((const lb_block_tail *)(x[r] + tail_at))->seed);
+        do {
+            prefetch(s, t, &ahead);
+            int8_step(s, t, weights, false, x, at, sums);
+            int8_step(s, t, weights, true, x, at + 4, sums);
+            weights += s.stored ? LB_LINE_BYTES : 2 * LB_LINE_BYTES;
+        } while ((at += 8) < tail_at);
+
+        __asm__ volatile("" ::: "memory"); /* or GCC keeps a second copy of the float sums on the stack */
+        float *const out = t->sums;
+        EACH_PANEL {
+            const float *decoded = (const float *)(weights + p * t->weight_stride_bytes);
+            const uint8_t *range = ranges + p * t->panel_bytes;
+            const floats scale = s.stored ? group_scale(range) : load(decoded);
+            const floats centre = s.stored ? group_centre(range) : load(decoded + LB_PANEL);
+            EACH_ROW {
+                const lb_block_tail *tail = (const lb_block_tail *)(x[r] + tail_at);
+                floats sum = fmadd(centre, splat(tail->sum), load(SUMS(out)));
+                store(SUMS(out), fmadd(mul(dot4_end(sums[r][p]), splat(tail->step)), scale, sum));
+            }
+        }
+        k += block;
+        if (!s.stored) weights += 2 * LB_LINE_BYTES;
+        if (!(k & (group_size - 1))) {
+            prefetch(s, t, &ahead);
+            ranges += lb_group_bytes(group_size);
+            if (s.stored) weights += LB_LINE_BYTES;
+        }
+    }
+    t->ahead = ahead;
+}
+
+INLINE void one_tile(tile_kind kind, shape s, tile *t) {
+    if (s.rows > TILE_ROWS || s.panels > TILE_PANELS) return;
+    if (kind == FLOAT_TILE) float_tile(s, t);
+    if (kind == INT16_TILE) int16_tile(s, t);
+    if (kind == INT8_TILE) int8_tile(s, t);
+}
+
+/* Each shape is a function of its own, which leaves it all the registers. A table holds one kind's. */
+enum { MOST_TILE_ROWS = 6 };
+_Static_assert(TILE_ROWS <= MOST_TILE_ROWS && TILE_PANELS <= LB_CHUNK_PANELS, "the tile is too large");
+typedef void (*const tile_table[LB_CHUNK_PANELS + 1][MOST_TILE_ROWS + 1])(tile *);
+
+/* clang-format off */
+#define HEIGHTS(DO, ...) DO(1, __VA_ARGS__) DO(2, __VA_ARGS__) DO(3, __VA_ARGS__) \
+                         DO(4, __VA_ARGS__) DO(5, __VA_ARGS__) DO(6, __VA_ARGS__)
+#define SHAPES(DO, ...) HEIGHTS(DO, 1, __VA_ARGS__) HEIGHTS(DO, 2, __VA_ARGS__) HEIGHTS(DO, 4, __VA_ARGS__)
+#define DEFINE(rows, panels, name, kind, stored) \
+    static void name##_##rows##x##panels(tile *t) { one_tile(kind, (shape){rows, panels, stored}, t); }
+#define LIST(rows, panels, name) [panels][rows] = name##_##rows##x##panels,
+#define TILES(name, kind, stored) SHAPES(DEFINE, name, kind, stored) static tile_table name = {SHAPES(LIST, name)};
+/* clang-format on */
+
+TILES(tiles_of_halves, FLOAT_TILE, true)
+TILES(tiles_of_floats, FLOAT_TILE, false)
+TILES(tiles_of_e4m3, INT16_TILE, true)
+TILES(tiles_of_int16, INT16_TILE, false)
+TILES(tiles_of_nibbles, INT8_TILE, true)
+TILES(tiles_of_codes, INT8_TILE, false)
+
+/* Splits the rows evenly among as few tiles as will hold them. `t` says where the weights are. */
+INLINE void run_tiles(const tile_table table, const lb_chunk *chunk, tile *t) {
+    const size_t panels = chunk->panels, tiles = lb_ceil_div(chunk->row_count, TILE_ROWS);
+    const size_t least = chunk->row_count / tiles, larger = chunk->row_count % tiles;
+    t->panel_bytes = chunk->panel_bytes;
+    t->depth = chunk->depth;
+    t->rows = chunk->rows;
+    t->row_offset_bytes = chunk->row_offset_bytes;
+    t->sums = chunk->sums;
+    t->ahead = (uintptr_t)chunk->next_weights;
+    t->ahead_step_bytes =
+        lb_ceil_div(LB_LINE_BYTES, lb_min(tiles, PREFETCHING_TILES)) - (panels - 1) * chunk->panel_bytes;
+    for (size_t index = 0; index < tiles; index++) {
+        const size_t rows = least + (index < larger);
+        if (index == PREFETCHING_TILES) t->ahead = 0;
+        table[panels][rows](t);
+        t->rows += rows;
+        t->sums += rows * panels * LB_PANEL;
+    }
+}

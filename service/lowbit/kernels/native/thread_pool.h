@@ -1,0 +1,14 @@
+/* Runs independent tasks, on whatever threads the caller has. */
+#pragma once
+
+#include "scalar.h"
+
+typedef void (*lb_task)(void *argument, size_t index);
+
+typedef struct {
+    void (*run)(void *pool, lb_task, size_t count, void *argument);
+    void *pool;
+} lb_threads;
+
+/* The process's own thread pool while it is switched on, and else `otherwise`. */
+lb_threads lb_pool_or(lb_threads otherwise);
