@@ -4,7 +4,6 @@ Ray places, routes to and replaces the replicas. Each has its own pools of worke
 job database and the shared data folder.
 """
 
-import dataclasses
 import functools
 import os
 from collections.abc import Mapping
@@ -17,11 +16,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from lowbit.api.app import create_app
 from lowbit.errors import InvalidInputError
 from lowbit.serving.service import Service
-from lowbit.serving.settings import Bytes, Settings, parse_bytes
+from lowbit.serving.settings import OPTIONS, Bytes, Settings, make_settings, parse_bytes
 from lowbit.serving.telemetry.logs import configure_logging
 
 _OWNED_BY_RAY = ("host", "port", "shutdown_delay_seconds", "drain_seconds")
-_OPTIONS = {field.name: field for field in dataclasses.fields(Settings) if field.name not in _OWNED_BY_RAY}
+_OPTIONS = {name: field for name, field in OPTIONS.items() if name not in _OWNED_BY_RAY}
 
 
 def build(args: dict[str, Any]) -> Any:
@@ -32,9 +31,9 @@ def build(args: dict[str, Any]) -> Any:
         name="lowbit",
         max_replicas_per_node=1,  # its pools grow to the node's CPUs
         # Ray's default of 5 would starve the batcher. Above our own limit, overload gets our 429.
-        max_ongoing_requests=2 * settings.max_queue_requests,
-        max_queued_requests=settings.max_queue_requests,
-        graceful_shutdown_timeout_s=settings.drain_seconds,
+        max_ongoing_requests=2 * settings.queue.max_queue_requests,
+        max_queued_requests=settings.queue.max_queue_requests,
+        graceful_shutdown_timeout_s=settings.server.drain_seconds,
     )
     return deployment.bind(args)
 
@@ -58,15 +57,15 @@ def _read_settings(args: Mapping[str, Any], environment: Mapping[str, str]) -> S
             values[name] = TypeAdapter(kind).validate_python(value)
         except ValidationError as error:  # its own text would quote a key
             raise InvalidInputError(f"The option {name} is wrong: {error.errors()[0]['msg']}.") from None
-    return Settings(**values)
+    return make_settings(**values)
 
 
 def _check_shared(settings: Settings) -> None:
-    if settings.jobs_db is None:
+    if settings.jobs.jobs_db is None:
         raise InvalidInputError(
             "Each replica would know only its own jobs; set LOWBIT_JOBS_DB on every node to a PostgreSQL URL."
         )
-    if not all(path.is_absolute() for path in (settings.data_dir, *settings.paths)):
+    if not all(path.is_absolute() for path in (settings.repository.data_dir, *settings.repository.paths)):
         raise InvalidInputError(
             "Replicas would not see the same models; give data_dir and paths as absolute paths that all"
             " nodes share."
@@ -77,7 +76,7 @@ class _Replica:
     def __init__(self, args: dict[str, Any]) -> None:
         settings = _read_settings(args, os.environ)
         _check_shared(settings)
-        configure_logging(settings.log_format)
+        configure_logging(settings.server.log_format)
         self._service = Service(settings)
         self._routes = create_app(self._service)
 

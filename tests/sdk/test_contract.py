@@ -6,16 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from lowbit.api.http.wire import datatypes
-from lowbit.api.http.wire.answer import encode_answer
-from lowbit.api.http.wire.envelope import parse_envelope
+from lowbit.api.http.wire.request import parse_envelope
+from lowbit.api.http.wire.response import encode_response
 from lowbit.formats.casts import fp8
-from lowbit.serving.settings import Settings
+from lowbit.serving import datatypes
+from lowbit.serving.settings import RequestLimits
 from lowbit_client import ServerError, codec
 from lowbit_client.routes import weights
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=100)
-LIMITS = Settings()
+LIMITS = RequestLimits()
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3)
 NUMBERS = st.sampled_from([dtype for dtype in datatypes.DTYPES.values() if not dtype.hasobject])
 ARRAYS = hnp.arrays(NUMBERS, SHAPES) | hnp.arrays(object, SHAPES, elements=st.text())
@@ -28,13 +28,13 @@ def described(tensors):
 
 
 def answer(tensors, wants_binary):
-    text, raw = encode_answer({"parameters": {"format": "int4"}}, tensors, wants_binary)
+    text, raw = encode_response({"parameters": {"format": "int4"}}, tensors, wants_binary)
     return b"".join([*text, *raw]), {codec.JSON_LENGTH: str(len(b"".join(text)))} if raw else {}
 
 
 def test_both_know_the_same_types_and_formats():
     assert codec.DTYPES == datatypes.DTYPES
-    assert set(weights._QUANTISED_FORMATS) == {"int4", *fp8.FP8_FORMATS}
+    assert set(weights._QUANTIZED_FORMATS) == {"int4", *fp8.FP8_FORMATS}
 
 
 @seeded

@@ -90,7 +90,7 @@ def test_groups_come_back_within_half_a_step(each_client):
 @pytest.mark.parametrize(
     ("model", "format", "tolerance"), [("fp8", "e4m3fnuz", 0.05), ("int4", "int4", 0.12)]
 )
-def test_a_variable_takes_numbers_and_quantised_values(each_client, model, format, tolerance):
+def test_a_variable_takes_numbers_and_quantized_values(each_client, model, format, tolerance):
     client = each_client
 
     def error(weights):

@@ -7,7 +7,7 @@ import pytest
 
 from lowbit.api.access import Access, Role
 from lowbit.errors import LowbitError
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import AccessSettings, make_settings
 from support import bundles
 from support.server import Server, envelope, wait_for
 
@@ -53,22 +53,23 @@ def test_every_route_but_health_and_metrics_needs_a_key(locked):
 @pytest.mark.parametrize(
     ("settings", "key", "refusal"),
     [
-        (Settings(), None, None),
-        (Settings(host="0.0.0.0"), None, "--admin-key"),
-        (Settings(api_key="a"), "a", "--admin-key"),
-        (Settings(admin_key="b"), None, "missing or wrong"),
-        (Settings(api_key="a", admin_key="b"), "a", "send the admin key"),
-        (Settings(host="0.0.0.0", api_key="a", admin_key="b"), "b", None),
+        (make_settings(), None, None),
+        (make_settings(host="0.0.0.0"), None, "--admin-key"),
+        (make_settings(api_key="a"), "a", "--admin-key"),
+        (make_settings(admin_key="b"), None, "missing or wrong"),
+        (make_settings(api_key="a", admin_key="b"), "a", "send the admin key"),
+        (make_settings(host="0.0.0.0", api_key="a", admin_key="b"), "b", None),
     ],
 )
 def test_who_is_an_admin(settings, key, refusal):
     header = key and f"Bearer {key}".encode()
-    Access(settings).check_key(Role.CALLER, header)
+    access = Access(settings.access, settings.server.host)
+    access.check_key(Role.CALLER, header)
     if refusal is None:
-        Access(settings).check_key(Role.ADMIN, header)
+        access.check_key(Role.ADMIN, header)
     else:
         with pytest.raises(LowbitError, match=refusal):
-            Access(settings).check_key(Role.ADMIN, header)
+            access.check_key(Role.ADMIN, header)
 
 
 def test_a_foreign_origin_is_refused(locked):
@@ -88,7 +89,7 @@ def test_keyless_admin_routes_answer_only_under_a_loopback_name(server, locked):
         server.get(download, {"Host": host}).expect(403, "forbidden", "--admin-key")
     assert server.get("/v2/models/scale", {"Host": "other.example"}).status == 200
     assert locked.get(download, bearer(ADMIN_KEY) | {"Host": "other.example"}).status == 200
-    Access(Settings(trusted_origins="https://app.example/")).check_host(b"App.example")
+    Access(AccessSettings(trusted_origins="https://app.example/"), "127.0.0.1").check_host(b"App.example")
 
 
 def test_logs_carry_the_request_id_and_never_a_key(locked):

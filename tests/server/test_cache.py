@@ -8,10 +8,10 @@ def test_the_cache_repairs_a_damaged_copy_and_prunes_only_what_nobody_holds(tmp_
     copy = ours.acquire(source)
     theirs.prune()
     assert copy.bundle.path.read_bytes() == source.read_bytes()
-    copy.release()
+    copy.lock.close()
 
     copy.bundle.path.write_bytes(source.read_bytes().replace(b"factor", b"FACTOR"))
-    theirs.acquire(source).release()
+    theirs.acquire(source).lock.close()
     assert copy.bundle.path.read_bytes() == source.read_bytes()
     ours.prune()
     assert not copy.bundle.path.exists()

@@ -9,17 +9,17 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 from lowbit.api.http.wire import json_data, json_text
-from lowbit.api.http.wire.answer import encode_answer
-from lowbit.api.http.wire.envelope import parse_envelope
+from lowbit.api.http.wire.request import parse_envelope
+from lowbit.api.http.wire.response import encode_response
 from lowbit.errors import LowbitError
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import RequestLimits
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
 from lowbit.workers.messages import Batch, Step, ToWorker
 from support.bundles import ECHO_TYPES
 from support.server import binary_request, tensor
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=200)
-LIMITS = Settings()
+LIMITS = RequestLimits()
 SHAPES = hnp.array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=4)
 ARRAYS = hnp.arrays(st.sampled_from(ECHO_TYPES[:-1]), SHAPES) | hnp.arrays(object, SHAPES, elements=st.text())
 
@@ -31,7 +31,7 @@ def test_json_round_trip_in_pieces_of_any_size(array, nested, indent, piece):
     body = json.dumps({"inputs": [entry]}, indent=indent).encode()
     with mock.patch.multiple(json_data, _PIECE_BYTES=piece, _PIECE_VALUES=piece):
         decoded = parse_envelope(body, len(body), LIMITS).decode_tensors()
-        text, _ = encode_answer({}, decoded, lambda _: False)
+        text, _ = encode_response({}, decoded, lambda _: False)
     np.testing.assert_array_equal(decoded["x"], array, strict=True)
     (output,) = json.loads(b"".join(text), parse_constant=lambda _: 1 / 0)["outputs"]
     np.testing.assert_array_equal(np.array(output["data"], array.dtype).reshape(output["shape"]), array)

@@ -61,7 +61,7 @@ def test_flags_beat_variables_and_the_kubernetes_port_is_ignored(monkeypatch):
     from lowbit.cli.serve import serve
 
     seen = []
-    monkeypatch.setattr("lowbit.api.http.server.run_server", seen.append)
+    monkeypatch.setattr("lowbit.api.server.run_server", seen.append)
     app = typer.Typer()
     app.command()(serve)
     env = {
@@ -72,8 +72,9 @@ def test_flags_beat_variables_and_the_kubernetes_port_is_ignored(monkeypatch):
     }
     assert CliRunner().invoke(app, ["--workers", "3"], env=env).exit_code == 0
     (settings,) = seen
-    assert (settings.port, settings.threads, settings.workers) == (8000, 2, 3)
-    assert (settings.max_body_bytes, [path.name for path in settings.paths]) == (64 << 20, ["a", "b"])
+    assert (settings.server.port, settings.workers.threads, settings.workers.workers) == (8000, 2, 3)
+    assert settings.requests.max_body_bytes == 64 << 20
+    assert [path.name for path in settings.repository.paths] == ["a", "b"]
 
 
 def test_a_served_file_can_be_overwritten_in_place(tmp_path):
@@ -145,7 +146,7 @@ def test_cpu_quota(tmp_path, monkeypatch, membership, files, expected):
     ("module", "unwanted"),
     [
         ("lowbit.cli.serve", {"numpy", "fastapi", "pydantic"}),
-        ("lowbit.api.http.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
+        ("lowbit.api.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
         ("lowbit.workers.child", {"fastapi", "starlette", "uvicorn", "pydantic", "lowbit.compiler"}),
     ],
 )

@@ -16,7 +16,7 @@ class Tensors(dict[str, Array]):
     ) -> None:
         super().__init__(arrays)
         self.parameters = parameters
-        """For quantised values: their ``format``, and ``log2_scale`` for fp8."""
+        """For quantized values: their ``format``, and ``log2_scale`` for fp8."""
         self.model_version = model_version
         """The version that answered, if a model did."""
 

@@ -1,1 +1,1 @@
-"""The HTTP API: the only package that knows HTTP."""
+"""The network API: access control, the transports, and the process that runs them."""

@@ -1,4 +1,4 @@
-"""Who may call what: keys in two roles, and the Origin and Host checks that keep web pages out."""
+"""Access control: the API and admin keys, and the Origin and Host checks that keep foreign web pages out."""
 
 import contextlib
 import enum
@@ -7,8 +7,16 @@ import hmac
 import ipaddress
 from urllib.parse import urlsplit
 
-from lowbit.api.errors import ForbiddenError, UnauthorizedError
-from lowbit.serving.settings import Settings
+from lowbit.errors import LowbitError
+from lowbit.serving.settings import AccessSettings
+
+
+class UnauthorizedError(LowbitError):
+    code = "unauthorized"
+
+
+class ForbiddenError(LowbitError):
+    code = "forbidden"
 
 
 class Role(enum.Enum):
@@ -24,10 +32,10 @@ def is_loopback(host: str) -> bool:
 
 
 class Access:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: AccessSettings, host: str) -> None:
         self._api_key = _fingerprint(settings.api_key.encode()) if settings.api_key else None
         self._admin_key = _fingerprint(settings.admin_key.encode()) if settings.admin_key else None
-        self._loopback = is_loopback(settings.host)
+        self._loopback = is_loopback(host)
         self._origins = {origin.strip().rstrip("/").lower() for origin in settings.trusted_origins.split(",")}
 
     def check_key(self, role: Role, authorization: bytes | None) -> None:
@@ -64,7 +72,7 @@ class Access:
             )
 
     def check_host(self, host_header: bytes) -> None:
-        """For admin routes. A page that points its own name at 127.0.0.1 sends no Origin with a GET."""
+        """Protects keyless admin routes from DNS rebinding, in which a page's GET carries no Origin."""
         host = host_header.decode("latin-1").lower()
         if self._admin_key is not None or not host or {f"http://{host}", f"https://{host}"} & self._origins:
             return
@@ -87,5 +95,5 @@ class Access:
 
 
 def _fingerprint(key: bytes) -> bytes:
-    """Of one length, so that comparing hides the key's. A key read from a file often ends in a newline."""
+    """A hash, so that comparisons do not reveal a key's length. A key from a file may end in a newline."""
     return hashlib.sha256(key.strip()).digest()

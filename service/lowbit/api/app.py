@@ -7,8 +7,8 @@ from starlette.routing import Match
 from starlette.types import ASGIApp
 
 from lowbit.api.access import Access
-from lowbit.api.errors import MethodError, error_reply, translate
-from lowbit.api.http.middleware import Gate
+from lowbit.api.http.errors import MethodError, error_reply, translate
+from lowbit.api.http.middleware import RequestMiddleware
 from lowbit.api.http.routes import health, jobs, models, pages, quantize, repository, statistics, variables
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
@@ -30,7 +30,7 @@ _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 
 
 def create_app(service: Service) -> ASGIApp:
-    """The application's lifespan starts and stops ``service``."""
+    """The ASGI application, whose lifespan starts and stops ``service``."""
     routes = FastAPI(
         title="lowbit",
         version=models.VERSION,
@@ -39,13 +39,15 @@ def create_app(service: Service) -> ASGIApp:
         docs_url=None,
         redoc_url=None,
     )
+    settings = service.settings
     routes.state.service = service
-    routes.state.access = access = Access(service.settings)
+    routes.state.access = access = Access(settings.access, settings.server.host)
+    routes.state.tensor_queue = quantize.TensorQueue(settings.queue)
     for router in _ROUTERS:
         routes.include_router(router)
     for kind in (LowbitError, HTTPException, RequestValidationError, Exception):
         routes.add_exception_handler(kind, _answer_error)
-    return Gate(routes, service, access)
+    return RequestMiddleware(routes, service.registry, access, settings.requests, settings.server.access_log)
 
 
 async def _answer_error(request: Request, cause: Exception) -> Response:
@@ -57,6 +59,6 @@ async def _answer_error(request: Request, cause: Exception) -> Response:
 
 
 def _takes(request: Request, method: str) -> bool:
-    """Starlette's own Allow header knows only the first route that has the path."""
+    """Whether any route takes this method here. Starlette's Allow header lists only the first route's."""
     scope = {**request.scope, "method": method}
     return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)

@@ -1,4 +1,4 @@
-"""``lowbit serve``. Its options are the fields of Settings."""
+"""``lowbit serve``. Its options are generated from the settings, so that each is declared once."""
 
 import dataclasses
 import inspect
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from lowbit.errors import InvalidInputError
-from lowbit.serving.settings import Bytes, Settings, parse_bytes
+from lowbit.serving.settings import OPTIONS, Bytes, ServerSettings, make_settings, parse_bytes
 
 
 def serve(
@@ -23,16 +23,16 @@ def serve(
     **options: Any,
 ) -> None:
     """Serve bundles over HTTP, with the Open Inference Protocol."""
-    settings = Settings(paths=tuple(paths or ()), **options)
+    settings = make_settings(paths=tuple(paths or ()), **options)
 
-    from lowbit.api.http.server import run_server
+    from lowbit.api.server import run_server
 
     run_server(settings)
 
 
 def _parse_port(value: str | int) -> int:
     # Kubernetes sets LOWBIT_PORT=tcp://... in every pod beside a Service named lowbit.
-    return Settings.port if str(value).startswith("tcp://") else int(value)
+    return ServerSettings.port if str(value).startswith("tcp://") else int(value)
 
 
 def _parse_size(value: str | int) -> int:
@@ -50,15 +50,12 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
         details = {"parser": _parse_port, "metavar": "PORT"}
     elif kind in (Bytes, Bytes | None):
         details = {"parser": _parse_size, "metavar": "SIZE"}
-        kind, default = (
-            int | None,
-            default and (f"{default >> 20}MiB" if default >> 20 else f"{default >> 10}KiB"),
-        )
+        kind = int | None
+        default = default and (f"{default >> 20}MiB" if default >> 20 else f"{default >> 10}KiB")
     option = typer.Option(
         "--" + field.name.replace("_", "-"),
         envvar=f"LOWBIT_{field.name.upper()}",
         help=field.metadata["help"],
-        rich_help_panel=field.metadata["section"],
         **details,
     )
     return inspect.Parameter(
@@ -66,10 +63,11 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     )
 
 
-# Typer reads a command's options from its signature.
+# Typer reads a command's options from its signature. pydantic-settings would need a second argument parser,
+# and would slow every command's start by importing pydantic.
 serve.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
     [
         inspect.signature(serve).parameters["paths"],
-        *(_parameter(field) for field in dataclasses.fields(Settings) if field.metadata),
+        *(_parameter(field) for field in OPTIONS.values() if field.metadata),
     ]
 )

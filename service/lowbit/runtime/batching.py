@@ -7,6 +7,7 @@ to run it. A new way to batch is a subclass of ``Batching`` and a line in ``STRA
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +50,12 @@ class Batching(ABC):
 class RowBatching(Batching):
     """Concatenates requests along axis 0. All their other sizes must be equal, so nothing is padded."""
 
+    @cached_property
+    def _free_axes(self) -> list[tuple[str, list[int]]]:
+        shapes = {spec.name: list(enumerate(spec.shape or ()))[1:] for spec in self.inputs}
+        free = {name: [i for i, size in shape if not isinstance(size, int)] for name, shape in shapes.items()}
+        return [(name, axes) for name, axes in free.items() if axes]
+
     @staticmethod
     def supports(manifest: Manifest) -> bool:
         return manifest.batchable
@@ -68,11 +75,7 @@ class RowBatching(Batching):
 
         The shortest input counts, since a decoder's long cache comes with few new tokens.
         """
-        lengths = []
-        for spec in self.inputs:
-            stated = zip((spec.shape or ())[1:], feeds[spec.name].shape[1:], strict=False)
-            if free := [size for dimension, size in stated if not isinstance(dimension, int)]:
-                lengths.append(math.prod(free))
+        lengths = [math.prod([feeds[name].shape[i] for i in axes]) for name, axes in self._free_axes]
         rows, length = _rows(feeds), min(lengths, default=1)
         return rows, rows * length if length > 1 else 0
 

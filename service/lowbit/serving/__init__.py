@@ -1,1 +1,1 @@
-"""Serving without HTTP: the model registry, admission, batching and metrics."""
+"""The server without its transports: inference, models, scheduling, jobs, storage and metrics."""

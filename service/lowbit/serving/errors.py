@@ -7,6 +7,14 @@ class NotFoundError(LowbitError):
     code = "not_found"
 
 
+class JobNotFoundError(NotFoundError):
+    def __str__(self) -> str:
+        return (
+            "There is no job with this id; a finished one is deleted after --job-ttl-seconds, or sooner past"
+            " --max-results-bytes."
+        )
+
+
 class ConflictError(LowbitError):
     """The request does not fit the present state."""
 
@@ -44,7 +52,7 @@ class StorageError(LowbitError):
 
 
 class WorkerCrashError(InferenceError):
-    """Two workers died while running this request, the second with nothing else to blame."""
+    """Two workers died while running this request, the second while running it alone."""
 
     code = "worker_crashed"
 

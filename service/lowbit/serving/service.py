@@ -1,20 +1,22 @@
-"""The running service: everything that routes act on, with its start and its end."""
+"""The service: builds the registry, repository and jobs from the settings, and starts and stops them."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
 
-from lowbit.errors import BundleError
+from lowbit.errors import BundleError, LowbitError
 from lowbit.serving.errors import NotReadyError
-from lowbit.serving.jobs.desk import Jobs
+from lowbit.serving.jobs.compile import CompileJobs
+from lowbit.serving.jobs.db.client import DatabaseClient
+from lowbit.serving.jobs.service import JobService
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.repository import Repository
-from lowbit.serving.models.watcher import watch
+from lowbit.serving.prometheus import build_collectors
 from lowbit.serving.settings import Settings
-from lowbit.serving.storage.model_store import Shelf
+from lowbit.serving.storage.model_store import ModelStore
 from lowbit.serving.storage.staging import Staging
-from lowbit.serving.telemetry.prometheus import build_collectors
+from lowbit.serving.telemetry.logs import ErrorLog
 
 _log = logging.getLogger(__name__)
 
@@ -23,11 +25,14 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         """Raises at once for a wrong path or a data folder that cannot be written."""
         self.settings = settings
-        shelf = Shelf(settings)
-        self.registry = Registry(settings)
-        self.repository = Repository(shelf, self.registry, settings)
-        self.staging = Staging(settings.data_dir)
-        self.jobs = Jobs(settings, self.registry, self.repository, self.staging, lambda: self.stopping)
+        data_dir, queue = settings.repository.data_dir, settings.queue
+        store = ModelStore(settings.repository.paths, data_dir)
+        self.registry = Registry(data_dir, settings.workers, queue, settings.requests.max_tensor_bytes)
+        self.repository = Repository(store, self.registry, data_dir)
+        self.staging = Staging(data_dir)
+        db = DatabaseClient(data_dir, settings.jobs)
+        compiles = CompileJobs(db, self.repository, self.staging, data_dir, settings.compiles)
+        self.jobs = JobService(db, self.registry, compiles, lambda: self.stopping)
         self.registry.drain_jobs = self.jobs.drain
         self.collectors = build_collectors(self.registry, self.jobs.runner)
         self.started = asyncio.Event()
@@ -35,7 +40,7 @@ class Service:
         self.stopping = False
 
     def check_ready(self) -> None:
-        """One broken model leaves the server ready, since the others still serve."""
+        """Raises unless the server can take traffic. One broken model among others leaves it ready."""
         if self.stopping:
             raise NotReadyError("The server is shutting down; use another replica.")
         if not self.started.is_set():
@@ -45,15 +50,15 @@ class Service:
             raise NotReadyError("No model can keep a worker running; see the server's log.")
 
     async def wait_for_models(self) -> None:
-        """Raises if none loads. With uploads alone it does not, or nobody could replace a broken one."""
+        """Waits for start-up. Raises if no model loads, unless all are uploads, which can be replaced."""
         await self.started.wait()
         failures = self.registry.failures
-        if self.settings.paths and failures and not self.registry.models():
+        if self.settings.repository.paths and failures and not self.registry.models():
             raise BundleError(f"No model could be loaded. {next(iter(failures.values()))}")
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Models load in the background, so that liveness probes are answered meanwhile."""
+        """Runs the service. Models load in the background, so that liveness probes are answered."""
         background = asyncio.create_task(self._run())
         try:
             yield
@@ -74,5 +79,17 @@ class Service:
         self.started.set()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.jobs.run())
-            if self.settings.watch:
-                tasks.create_task(watch(self.repository, self.registry, self.settings.watch_seconds))
+            # --watch polls, since network file systems send no events for other machines' writes.
+            if self.settings.repository.watch:
+                seconds = self.settings.repository.watch_seconds
+                tasks.create_task(self._watch_variables(seconds))
+                while True:
+                    await asyncio.sleep(seconds)
+                    tasks.create_task(self.repository.follow_disk())  # a slow load must not hold up others
+
+    async def _watch_variables(self, seconds: float) -> None:
+        errors = ErrorLog(_log, "Keeping the variables' earlier values")
+        while True:
+            await asyncio.sleep(seconds)
+            with errors.catching(LowbitError):
+                await self.registry.refresh_variables()

@@ -1,10 +1,10 @@
-"""The server's settings. Each field is a flag of ``lowbit serve`` and a LOWBIT_* variable."""
+"""The server's settings, in groups. Each field is a flag of ``lowbit serve`` and a LOWBIT_* variable."""
 # ruff: noqa: RUF009  (_option returns a dataclass field)
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, NewType
+from typing import Any, Literal, NewType, get_type_hints
 
 from lowbit.errors import InvalidInputError
 
@@ -24,116 +24,153 @@ def parse_bytes(text: str) -> Bytes:
     return Bytes(int(float(number) * (1024 if binary else 1000) ** _UNIT_POWERS[unit.lower()]))
 
 
-def _option(default: Any, section: str, meaning: str, least: float | None = None, shown: bool = True) -> Any:
-    return field(default=default, repr=shown, metadata={"section": section, "help": meaning, "least": least})
+def _option(default: Any, meaning: str, least: float | None = None, shown: bool = True) -> Any:
+    return field(default=default, repr=shown, metadata={"help": meaning, "least": least})
 
 
 @dataclass(frozen=True)
-class Settings:
-    paths: tuple[Path, ...] = ()
-
-    host: str = _option("127.0.0.1", "Server", "Address to listen on.")
-    port: int = _option(8000, "Server", "Port to listen on; 0 picks a free one.", 0)
-    data_dir: Path = _option(Path("lowbit-data"), "Server", "Folder for all that the server writes.")
+class ServerSettings:
+    host: str = _option("127.0.0.1", "Address to listen on.")
+    port: int = _option(8000, "Port to listen on; 0 picks a free one.", 0)
     log_format: Literal["auto", "text", "json"] = _option(
-        "auto", "Server", "auto is text on a terminal and JSON elsewhere."
+        "auto", "auto is text on a terminal and JSON elsewhere."
     )
-    access_log: bool = _option(False, "Server", "Log every request, not only the server's own failures.")
+    access_log: bool = _option(False, "Log every request, not only the server's own failures.")
     shutdown_delay_seconds: int = _option(
-        0, "Server", "After SIGTERM, go on accepting requests for this long with readiness off.", 0
+        0, "After SIGTERM, go on accepting requests for this long with readiness off.", 0
     )
-    drain_seconds: float = _option(25.0, "Server", "Time that accepted requests get at shutdown.", 0)
+    drain_seconds: float = _option(25.0, "Time that accepted requests get at shutdown.", 0)
 
-    watch: bool = _option(
-        False, "Server", "Follow changes in the served paths and the data folder, as replicas must."
-    )
-    watch_seconds: float = _option(1.0, "Server", "How often --watch looks.", 0.05)
 
+@dataclass(frozen=True)
+class RepositorySettings:
+    paths: tuple[Path, ...] = ()
+    data_dir: Path = _option(Path("lowbit-data"), "Folder for all that the server writes.")
+    watch: bool = _option(False, "Follow changes in the served paths and the data folder, as replicas must.")
+    watch_seconds: float = _option(1.0, "How often --watch looks.", 0.05)
+
+
+@dataclass(frozen=True)
+class WorkerSettings:
     workers: int | None = _option(
-        None, "Workers", "Workers for each version. Without it, pools grow and shrink in the CPU quota.", 1
+        None, "Workers for each version. Without it, pools grow and shrink in the CPU quota.", 1
     )
     threads: int | None = _option(
         None,
-        "Workers",
         "Threads in each worker. Without it, one; and without --workers too, a lone request"
         " borrows idle CPUs.",
         1,
     )
-    max_batch_size: int = _option(32, "Workers", "Most rows joined into one run; 1 turns batching off.", 1)
-    batches_per_step: int = _option(4, "Workers", "Most batches handed to a worker in one message.", 1)
-    idle_seconds: float = _option(60.0, "Workers", "Stop a spare worker after this long without work.", 0.1)
+    max_batch_size: int = _option(32, "Most rows joined into one run; 1 turns batching off.", 1)
+    batches_per_step: int = _option(4, "Most batches handed to a worker in one message.", 1)
+    idle_seconds: float = _option(60.0, "Stop a spare worker after this long without work.", 0.1)
     stuck_seconds: float = _option(
-        5.0, "Workers", "Kill a worker that is still running a request this long after its deadline.", 0
+        5.0, "Kill a worker that is still running a request this long after its deadline.", 0
     )
-    load_timeout_seconds: float = _option(300.0, "Workers", "Time that a worker gets to load and warm up.", 0)
-
-    jobs_db: str | None = _option(
-        None, "Jobs", "A postgresql:// URL. Without it, jobs are in SQLite in the data folder.", shown=False
-    )
-    job_ttl_seconds: float = _option(86400.0, "Jobs", "Keep a finished job and its result this long.", 0.1)
-    job_timeout_seconds: float = _option(
-        600.0, "Jobs", "Deadline for an inference job, once it is running.", 0.001
-    )
-    compile_timeout_seconds: float = _option(
-        3600.0, "Jobs", "Deadline for a compile, once it is running.", 0.001
-    )
-    job_lease_seconds: float = _option(
-        10.0, "Jobs", "Run a job again when its server has been silent for this long.", 1
-    )
-    max_jobs: int = _option(10000, "Jobs", "Unfinished jobs for each model.", 1)
-    max_jobs_bytes: Bytes = _option(4096 * _MIB, "Jobs", "Bytes of unfinished jobs for each model.", 1)
-    max_results_bytes: Bytes = _option(
-        4096 * _MIB, "Jobs", "Bytes of all finished jobs; past it, the oldest are deleted early.", 1
-    )
-
-    api_key: str | None = _option(None, "Access", "Key for calling models.", shown=False)
-    admin_key: str | None = _option(None, "Access", "Key for calling and changing models.", shown=False)
-    trusted_origins: str = _option(
-        "", "Access", "Comma-separated origins to accept beside the server's own, such as a proxy's."
-    )
-
-    request_timeout_seconds: float = _option(
-        60.0, "Limits", "Deadline for inference; a request may ask for less.", 0.001
-    )
-    body_timeout_seconds: float = _option(
-        30.0,
-        "Limits",
-        "Time that a client gets to send each MiB of a body, or to read any of a reply.",
-        0.001,
-    )
-    header_timeout_seconds: float = _option(
-        30.0, "Limits", "Time that a client gets to send its headers.", 0.1
-    )
-    max_connections: int = _option(
-        10000, "Limits", "Open connections; further ones get only health and metrics.", 1
-    )
-    max_header_bytes: Bytes = _option(64 << 10, "Limits", "Size of a request's path and headers.", 1024)
-    max_queue_requests: int = _option(512, "Limits", "Requests in progress for each version.", 1)
-    max_queue_bytes: Bytes = _option(256 * _MIB, "Limits", "Bytes of those requests.", 1)
-    max_body_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a request body as sent.", 1)
-    max_upload_bytes: Bytes = _option(
-        4096 * _MIB, "Limits", "Size of an uploaded bundle, model or variable.", 1
-    )
-    max_decompressed_bytes: Bytes = _option(64 * _MIB, "Limits", "Size of a body once decompressed.", 1)
-    max_tensor_bytes: Bytes = _option(256 * _MIB, "Limits", "Size of one input or output tensor.", 1)
-    max_tensor_rank: int = _option(16, "Limits", "Dimensions of an input tensor.", 0)
-    max_json_depth: int = _option(64, "Limits", "Nesting of arrays and objects in a body.", 4)
+    load_timeout_seconds: float = _option(300.0, "Time that a worker gets to load and warm up.", 0)
     max_worker_memory_bytes: Bytes | None = _option(
-        None, "Limits", "Private memory that a worker may allocate; shared weights do not count.", 1
-    )
-    max_compile_memory_bytes: Bytes | None = _option(
-        None, "Limits", "Private memory that a compile job may allocate.", 1
+        None, "Private memory that a worker may allocate; shared weights do not count.", 1
     )
 
-    def __post_init__(self) -> None:
-        for name, spec in self.__dataclass_fields__.items():
-            value, least = getattr(self, name), spec.metadata.get("least")
-            if value is not None and least is not None and not value >= least:
-                raise InvalidInputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
-        if self.port > 65535:
-            raise InvalidInputError(f"--port must be at most 65535, not {self.port}.")
-        for flag, key in (("--api-key", self.api_key), ("--admin-key", self.admin_key)):
-            if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
-                raise InvalidInputError(f"{flag} must be printable ASCII without spaces, and not empty.")
-        if self.api_key is not None and self.api_key.strip() == (self.admin_key or "").strip():
-            raise InvalidInputError("--api-key and --admin-key are the same; give each role its own key.")
+
+@dataclass(frozen=True)
+class JobSettings:
+    jobs_db: str | None = _option(
+        None, "A postgresql:// URL. Without it, jobs are in SQLite in the data folder.", shown=False
+    )
+    job_ttl_seconds: float = _option(86400.0, "Keep a finished job and its result this long.", 0.1)
+    job_timeout_seconds: float = _option(600.0, "Deadline for an inference job, once it is running.", 0.001)
+    job_lease_seconds: float = _option(
+        10.0, "Run a job again when its server has been silent for this long.", 1
+    )
+    max_jobs: int = _option(10000, "Unfinished jobs for each model.", 1)
+    max_jobs_bytes: Bytes = _option(4096 * _MIB, "Bytes of unfinished jobs for each model.", 1)
+    max_results_bytes: Bytes = _option(
+        4096 * _MIB, "Bytes of all finished jobs; past it, the oldest are deleted early.", 1
+    )
+
+
+@dataclass(frozen=True)
+class CompileLimits:
+    compile_timeout_seconds: float = _option(3600.0, "Deadline for a compile, once it is running.", 0.001)
+    max_compile_memory_bytes: Bytes | None = _option(
+        None, "Private memory that a compile job may allocate.", 1
+    )
+
+
+@dataclass(frozen=True)
+class AccessSettings:
+    api_key: str | None = _option(None, "Key for calling models.", shown=False)
+    admin_key: str | None = _option(None, "Key for calling and changing models.", shown=False)
+    trusted_origins: str = _option(
+        "", "Comma-separated origins to accept beside the server's own, such as a proxy's."
+    )
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    request_timeout_seconds: float = _option(
+        60.0, "Deadline for inference; a request may ask for less.", 0.001
+    )
+    max_queue_requests: int = _option(512, "Requests in progress for each version.", 1)
+    max_queue_bytes: Bytes = _option(256 * _MIB, "Bytes of those requests.", 1)
+
+
+@dataclass(frozen=True)
+class ConnectionLimits:
+    header_timeout_seconds: float = _option(30.0, "Time that a client gets to send its headers.", 0.1)
+    max_connections: int = _option(10000, "Open connections; further ones get only health and metrics.", 1)
+    max_header_bytes: Bytes = _option(64 << 10, "Size of a request's path and headers.", 1024)
+
+
+@dataclass(frozen=True)
+class RequestLimits:
+    body_timeout_seconds: float = _option(
+        30.0, "Time that a client gets to send each MiB of a body, or to read any of a reply.", 0.001
+    )
+    max_body_bytes: Bytes = _option(64 * _MIB, "Size of a request body as sent.", 1)
+    max_upload_bytes: Bytes = _option(4096 * _MIB, "Size of an uploaded bundle, model or variable.", 1)
+    max_decompressed_bytes: Bytes = _option(64 * _MIB, "Size of a body once decompressed.", 1)
+    max_tensor_bytes: Bytes = _option(256 * _MIB, "Size of one input or output tensor.", 1)
+    max_tensor_rank: int = _option(16, "Dimensions of an input tensor.", 0)
+    max_json_depth: int = _option(64, "Nesting of arrays and objects in a body.", 4)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All the groups. Only the code that assembles the server takes it whole."""
+
+    server: ServerSettings
+    repository: RepositorySettings
+    workers: WorkerSettings
+    jobs: JobSettings
+    compiles: CompileLimits
+    access: AccessSettings
+    queue: QueueLimits
+    connections: ConnectionLimits
+    requests: RequestLimits
+
+
+_GROUPS = get_type_hints(Settings)
+OPTIONS = {option.name: option for group in _GROUPS.values() for option in fields(group)}
+
+
+def make_settings(**options: Any) -> Settings:
+    """Checks options, which are named as in ``OPTIONS``, and sorts them into their groups."""
+    for name, value in options.items():
+        least = OPTIONS[name].metadata.get("least")
+        if value is not None and least is not None and not value >= least:
+            raise InvalidInputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
+    if options.get("port", 0) > 65535:
+        raise InvalidInputError(f"--port must be at most 65535, not {options['port']}.")
+    api_key, admin_key = options.get("api_key"), options.get("admin_key")
+    for flag, key in (("--api-key", api_key), ("--admin-key", admin_key)):
+        if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
+            raise InvalidInputError(f"{flag} must be printable ASCII without spaces, and not empty.")
+    if api_key is not None and api_key.strip() == (admin_key or "").strip():
+        raise InvalidInputError("--api-key and --admin-key are the same; give each role its own key.")
+    groups = {
+        name: group(**{each.name: options[each.name] for each in fields(group) if each.name in options})
+        for name, group in _GROUPS.items()
+    }
+    return Settings(**groups)

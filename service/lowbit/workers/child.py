@@ -20,7 +20,7 @@ from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, S
 
 _READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
 _HOLD_RESULTS_SECONDS = 0.001
-_LINGER_SECONDS = 0.0005
+_SPIN_SECONDS = 0.0005
 
 
 class _Channel:
@@ -34,9 +34,9 @@ class _Channel:
         for part in self._encoder.encode(message):
             self._connection.sendall(part)
 
-    def linger(self) -> None:
-        """Stays awake for a moment: waking a CPU can take longer than a small model does."""
-        until = time.monotonic() + _LINGER_SECONDS
+    def spin(self) -> None:
+        """Busy-polls for the next message, since waking a sleeping CPU can take longer than a small model."""
+        until = time.monotonic() + _SPIN_SECONDS
         while not self._poll.poll(0) and time.monotonic() < until:
             os.sched_yield()
 
@@ -65,13 +65,13 @@ def _serve(channel: _Channel) -> None:
     channel.send(Ready())
     idle_since = 0.0
     for message in messages:
-        if isinstance(message, Step) and message.helpers:  # so there are CPUs to spare
-            came_at_once = time.monotonic() - idle_since < 2 * _LINGER_SECONDS
-            with helper_threads(message.helpers):
+        if isinstance(message, Step) and message.spare_threads:  # so there are CPUs to spare
+            back_to_back = time.monotonic() - idle_since < 2 * _SPIN_SECONDS
+            with helper_threads(message.spare_threads):
                 _run_step(executor, message, channel)
             idle_since = time.monotonic()
-            if came_at_once:
-                channel.linger()
+            if back_to_back:
+                channel.spin()
         elif isinstance(message, Step):
             _run_step(executor, message, channel)
         elif isinstance(message, UseVariables):
@@ -80,7 +80,7 @@ def _serve(channel: _Channel) -> None:
 
 
 def _run_step(executor: Executor, step: Step, channel: _Channel) -> None:
-    """Quick batches share one reply; a slow one's result does not wait for those after it."""
+    """Runs a step's batches. Quick ones share a reply; a slow one's result is sent at once."""
     results = []
     reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
     for batch in step.batches:

@@ -32,7 +32,7 @@ class Executor:
         self._variables.use(paths)
 
     def run(self, batch: Batch) -> BatchResult:
-        """When the joined run fails, each member runs alone, so that only the bad ones fail."""
+        """Runs a batch. If the joined run fails, each member runs alone, so that only the bad ones fail."""
         started = time.perf_counter()
         members: list[Tensors | Failure] = []
         if self._batching is not None and len(batch.members) > 1:

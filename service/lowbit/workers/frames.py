@@ -1,4 +1,4 @@
-"""Puts messages on a byte stream.
+"""The framing of messages on the socket between the server and a worker.
 
 A frame is two sizes, the message in MessagePack, then the bytes of each array in it. Every part starts on
 an aligned offset, so the receiver uses arrays where they land and the sender never copies a large one.
@@ -21,7 +21,7 @@ Message = TypeVar("Message")
 
 class FrameEncoder:
     def __init__(self) -> None:
-        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._set_aside)
+        self._encoder = msgspec.msgpack.Encoder(enc_hook=self._append_array)
         self._parts: list[Any] = []
         self._size_bytes = 0
 
@@ -36,7 +36,7 @@ class FrameEncoder:
             return [b"".join(parts)]
         return [memoryview(part).cast("B") for part in parts if len(part)]
 
-    def _set_aside(self, array: np.ndarray) -> tuple[str, tuple[int, ...], list[str] | None]:
+    def _append_array(self, array: np.ndarray) -> tuple[str, tuple[int, ...], list[str] | None]:
         if array.dtype.hasobject:
             return "O", array.shape, array.ravel().tolist()
         padding = _PADDING[array.nbytes % _ALIGNMENT_BYTES]
@@ -75,7 +75,7 @@ class FrameDecoder(Generic[Message]):
             yield from self.advance(len(piece))
 
     def gap(self) -> memoryview | None:
-        """The missing end of a frame in progress. A reader may fill it directly and call ``advance``."""
+        """The unfilled part of the current frame. A reader may receive into it and call ``advance``."""
         return None if self._partial is None else self._partial[self._filled_bytes :]
 
     def advance(self, size_bytes: int) -> Iterator[Message]:

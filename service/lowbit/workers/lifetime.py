@@ -6,12 +6,12 @@ import sys
 
 
 def exit_with_server() -> None:
-    """The server holds our stdin open and writes no more. In a thread, this works even while we are stuck."""
+    """Exits when stdin closes, which means that the server has died. Run it in a thread."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 
 
 def limit_memory(max_bytes: int | None) -> None:
-    """This counts private writable memory, and so leaves out shared, mapped weights."""
+    """Limits private writable memory, which does not include the shared, mapped weights."""
     if max_bytes is not None:
         resource.setrlimit(resource.RLIMIT_DATA, (max_bytes, max_bytes))

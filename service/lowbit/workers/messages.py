@@ -1,4 +1,4 @@
-"""What the server and a worker say to each other. A worker answers messages in the order sent."""
+"""The messages between the server and a worker. A worker answers messages in the order sent."""
 
 import msgspec
 
@@ -19,7 +19,7 @@ class Load(_Message):
 
 
 class UseVariables(_Message):
-    """Later steps map these variables from files laid out like their bundle members. Answered with Ready."""
+    """The files that hold written variables' values, for later steps. Answered with Ready."""
 
     paths: dict[str, str]
 
@@ -32,10 +32,10 @@ class Batch(msgspec.Struct, array_like=True, gc=False):
 
 
 class Step(_Message):
-    """Answered with one or more Results, which between them cover the batches in order."""
+    """Batches to run. Answered with one or more Results, which together cover the batches in order."""
 
     batches: list[Batch]
-    helpers: int = 0
+    spare_threads: int = 0
     """Threads that our operators may borrow, because the server has no other work."""
 
 

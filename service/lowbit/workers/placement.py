@@ -1,4 +1,4 @@
-"""Where a worker keeps variables. A placement is two switches: private or shared, kept or dropped."""
+"""Variables in a worker's memory: a private copy or a shared mapping, kept or fetched for each run."""
 
 import mmap
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _POPULATE = getattr(mmap, "MAP_POPULATE", 0)
 
 @dataclass(frozen=True)
 class Extent:
-    """Bytes in a file. The memory that either method returns goes back to the system with its last view."""
+    """A range of a file. The memory that ``map`` or ``copy`` returns is freed with its last view."""
 
     path: Path
     offset: int
@@ -67,7 +67,7 @@ class PlacedVariables:
         self.use({})
 
     def use(self, paths: Mapping[str, str]) -> None:
-        """Variables left out of ``paths`` take their compiled values."""
+        """Switches to the values in these files. Variables left out take their compiled values."""
         for spec in self._bundle.manifest.variables:
             extent = locate(self._bundle, spec, paths.get(spec.name))
             if extent != self._extents.get(spec.name):

@@ -1,4 +1,4 @@
-"""Keeps one model's workers alive and the right number of them running. It knows nothing of requests."""
+"""One model's worker pool: starts, restarts, adds and stops workers. It knows nothing of requests."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ _MAX_BACKOFF_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
-class PoolPlan:
+class PoolConfig:
     label: str
     load: Load
     min_workers: int
@@ -37,8 +37,8 @@ class PoolListener(Protocol):
 
 
 class Pool:
-    def __init__(self, plan: PoolPlan, listener: PoolListener) -> None:
-        self.plan = plan
+    def __init__(self, config: PoolConfig, listener: PoolListener) -> None:
+        self.config = config
         self.ready: set[Worker] = set()
         self.deaths = 0
         self.down_reason: str | None = None
@@ -86,19 +86,19 @@ class Pool:
     def grow(self) -> None:
         """Adds a worker, unless the pool is full, is already starting one, or has just failed to."""
         if (
-            self.plan.min_workers <= len(self.ready) == len(self._workers) < self.plan.max_workers
+            self.config.min_workers <= len(self.ready) == len(self._workers) < self.config.max_workers
             and time.monotonic() >= self._grow_after
         ):
             self._add()
 
     async def use_variables(self, paths: Mapping[str, str]) -> None:
-        """Every step sent after this call uses these files. On return no worker needs the earlier ones."""
+        """Switches all later steps to these variable files, and waits until no worker needs the old ones."""
         self._variables = UseVariables(dict(paths))
         await asyncio.gather(*[worker.ask(self._variables) for worker in self._connected])
 
     def _replenish(self) -> None:
         self._restart_timer = None
-        for _ in range(self.plan.min_workers - len(self._workers)):
+        for _ in range(self.config.min_workers - len(self._workers)):
             self._add()
 
     def _add(self) -> None:
@@ -123,14 +123,14 @@ class Pool:
             self._record_failure(refusal or f"Worker {worker.pid} {ending}.")
 
     async def _load(self, worker: Worker) -> str | None:
-        """Returns the reason if the worker refused the model or never answered."""
+        """Starts a worker and loads the model. Returns the reason if that failed."""
         try:
             await worker.spawn()
             self._connected.add(worker)
-            async with asyncio.timeout(self.plan.load_timeout_seconds):
-                loaded, _ = await asyncio.gather(worker.ask(self.plan.load), worker.ask(self._variables))
+            async with asyncio.timeout(self.config.load_timeout_seconds):
+                loaded, _ = await asyncio.gather(worker.ask(self.config.load), worker.ask(self._variables))
         except TimeoutError:
-            return f"Loading took over {self.plan.load_timeout_seconds:g} s; raise --load-timeout-seconds."
+            return f"Loading took over {self.config.load_timeout_seconds:g} s; raise --load-timeout-seconds."
         except OSError as error:
             return f"Cannot start a worker: {error}."
         return loaded.message if isinstance(loaded, Failure) else None
@@ -140,7 +140,7 @@ class Pool:
         self.ready.add(worker)
         self._idle.append(worker)
         self.down_reason = None
-        if not self._started.done() and len(self.ready) >= self.plan.min_workers:
+        if not self._started.done() and len(self.ready) >= self.config.min_workers:
             self._started.set_result(None)
         if self._shrink_timer is None:
             self._shrink()
@@ -160,7 +160,7 @@ class Pool:
             return
         self.deaths += 1
         self._failures += 1
-        _log.warning("Lost a worker of %s: %s", self.plan.label, reason)
+        _log.warning("Lost a worker of %s: %s", self.config.label, reason)
         if self._failures >= _FAILURES_UNTIL_DOWN and not self.ready:
             self.down_reason = reason
             self._listener.on_pool_down()
@@ -172,10 +172,10 @@ class Pool:
 
     def _shrink(self) -> None:
         self._shrink_timer = None
-        spare = sum(not worker.dismissed for worker in self.ready) - self.plan.min_workers
-        idle_before = time.monotonic() - self.plan.idle_seconds
+        spare = sum(not worker.dismissed for worker in self.ready) - self.config.min_workers
+        idle_before = time.monotonic() - self.config.idle_seconds
         while spare > 0 and self._idle and self._idle[0].idle_since <= idle_before:
             self._idle.pop(0).dismiss()
             spare -= 1
         if spare > 0 and not self._stopping:
-            self._shrink_timer = self._loop.call_later(self.plan.idle_seconds / 4, self._shrink)
+            self._shrink_timer = self._loop.call_later(self.config.idle_seconds / 4, self._shrink)

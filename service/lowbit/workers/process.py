@@ -23,7 +23,7 @@ _SECRET_VARIABLES = ("LOWBIT_API_KEY", "LOWBIT_ADMIN_KEY", "LOWBIT_JOBS_DB", "PG
 
 
 def child_environment() -> dict[str, str]:
-    """Ours without the keys, and with no BLAS pool sized for the whole host."""
+    """The server's environment without its secrets, and with BLAS limited to one thread."""
     inherited = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
     return inherited | dict.fromkeys(_BLAS_THREAD_VARIABLES, "1")
 
@@ -38,7 +38,7 @@ class Worker(asyncio.Protocol):
     def __init__(self, on_results: Callable[["Worker", Results], None]) -> None:
         self.closed = asyncio.Event()
         self.dismissed = False
-        """We ended it, so its exit says nothing about the model or the requests it held."""
+        """The server killed it on purpose, so neither the model nor its requests are to blame."""
         self.read_everything = True
         """False when it died before reading its last message, which then cannot have been the cause."""
         self.idle_since = 0.0
@@ -78,7 +78,7 @@ class Worker(asyncio.Protocol):
             self._transport.writelines(self._encoder.encode(message))
 
     def ask(self, message: Load | UseVariables) -> asyncio.Future[Ready | Failure | None]:
-        """The answer is None when the process exits first."""
+        """Sends a message and returns its future answer, which is None if the process exits first."""
         answer: asyncio.Future[Ready | Failure | None] = asyncio.get_running_loop().create_future()
         if self.closed.is_set():
             answer.set_result(None)

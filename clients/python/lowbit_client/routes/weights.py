@@ -1,4 +1,4 @@
-"""Quantising tensors on the server, and reading and writing a model's variables."""
+"""Quantizing tensors on the server, and reading and writing a model's variables."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,8 +15,8 @@ from lowbit_client.session import Call, segment
 
 Value = ArrayLike | Mapping[str, ArrayLike]
 
-_QUANTISED_DATATYPES = {"x": "UINT8", "packed": "UINT16", "scale": "FP16", "bias": "FP16"}
-_QUANTISED_FORMATS = ("int4", "e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
+_QUANTIZED_DATATYPES = {"x": "UINT8", "packed": "UINT16", "scale": "FP16", "bias": "FP16"}
+_QUANTIZED_FORMATS = ("int4", "e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
 
 
 class Weights(Routes):
@@ -54,7 +54,7 @@ class Weights(Routes):
         if log2_scale is None and known.get("log2_scale"):
             log2_scale = -known["log2_scale"]
         options = {"format": format or known.get("format"), "log2_scale": log2_scale, "dtype": _named(dtype)}
-        return (yield from self._compute("dequantize", _as_quantised(tensors), options))["x"]
+        return (yield from self._compute("dequantize", _as_quantized(tensors), options))["x"]
 
     @Operation
     def select_scale(
@@ -92,11 +92,11 @@ class Weights(Routes):
                 f"Model {model!r} has no variable {name!r}; its variables are {list(listed)}."
             )
         tensors, options = _split(value)
-        if listed[name]["format"] not in _QUANTISED_FORMATS:
+        if listed[name]["format"] not in _QUANTIZED_FORMATS:
             datatype = listed[name]["tensors"][0]["datatype"]
             arrays = {part: convert(name, data, datatype) for part, data in tensors.items()}
         elif len(tensors) > 1 or all(getattr(data, "dtype", None) == np.uint8 for data in tensors.values()):
-            arrays = _as_quantised(tensors)
+            arrays = _as_quantized(tensors)
         else:
             arrays = {part: as_floats(name, data) for part, data in tensors.items()}
         if log2_scale is not None:
@@ -133,9 +133,9 @@ def _split(value: Value) -> tuple[Mapping[str, ArrayLike], dict[str, Any]]:
     return {"x": value}, {}
 
 
-def _as_quantised(tensors: Mapping[str, ArrayLike]) -> dict[str, Array]:
+def _as_quantized(tensors: Mapping[str, ArrayLike]) -> dict[str, Array]:
     return {
-        name: convert(name, data, _QUANTISED_DATATYPES.get(name, "UINT8")) for name, data in tensors.items()
+        name: convert(name, data, _QUANTIZED_DATATYPES.get(name, "UINT8")) for name, data in tensors.items()
     }
 
 

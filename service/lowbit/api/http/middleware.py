@@ -1,7 +1,6 @@
-"""What every request passes through: its id, the Origin check, error replies and its log line.
+"""The ASGI middleware around every request: its id, the Origin check, error replies and its log line.
 
-Inference is answered here too, by the handler of its FastAPI route, because FastAPI's own stack costs more
-than a small model does.
+It also calls the inference handler directly, because FastAPI's routing takes longer than a small model does.
 """
 
 from __future__ import annotations  # or send_with_id builds its annotations on every request
@@ -16,12 +15,12 @@ from collections.abc import Awaitable
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lowbit.api.access import Access, Role
-from lowbit.api.errors import describe, error_reply, translate
+from lowbit.api.http.errors import describe, error_reply, translate
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.inference import infer
-from lowbit.api.http.timeouts import SlowAlarm
 from lowbit.errors import LowbitError
-from lowbit.serving.service import Service
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.settings import RequestLimits
 
 _log = logging.getLogger(__name__)
 
@@ -30,13 +29,15 @@ _USABLE_ID = re.compile(rb"[!-~]{1,128}")
 _ALWAYS_LOGGED_STATUSES = (500, 507)
 
 
-class Gate:
-    def __init__(self, routes: ASGIApp, service: Service, access: Access) -> None:
+class RequestMiddleware:
+    def __init__(
+        self, routes: ASGIApp, registry: Registry, access: Access, limits: RequestLimits, access_log: bool
+    ) -> None:
         self._routes = routes
-        self._registry = service.registry
-        self._settings = service.settings
+        self._registry = registry
+        self._limits = limits
+        self._access_log = access_log
         self._access = access
-        self._alarm = SlowAlarm()
         self._id_prefix = secrets.token_hex(6).encode()
         self._id_numbers = itertools.count(1)
 
@@ -45,7 +46,7 @@ class Gate:
             await self._routes(scope, receive, send)
             return
         started = time.monotonic()
-        exchange = Exchange(scope, receive, self._settings, self._alarm)
+        exchange = Exchange(scope, receive, self._limits)
         headers = exchange.headers
         request_id = headers.get(b"x-request-id")
         if request_id is None or not _USABLE_ID.fullmatch(request_id):
@@ -66,7 +67,7 @@ class Gate:
                 self._access.check_origin(headers[b"origin"], headers.get(b"host", b""))
             if scope["method"] == "POST" and (match := _INFER_PATH.fullmatch(scope["path"])):
                 self._access.check_key(Role.CALLER, headers.get(b"authorization"))
-                reply = await infer(exchange, self._registry.resolve(match[1], match[2]), self._settings)
+                reply = await infer(exchange, self._registry.resolve(match[1], match[2]))
                 await reply(scope, receive, send_with_id)
             else:
                 await self._routes({**scope, "lowbit.exchange": exchange}, receive, send_with_id)
@@ -75,7 +76,7 @@ class Gate:
             if not status:
                 exchange.error = translate(error, scope)
                 await error_reply(exchange.error)(scope, receive, send_with_id)
-        if self._settings.access_log or bug or status in _ALWAYS_LOGGED_STATUSES:
+        if self._access_log or bug or status in _ALWAYS_LOGGED_STATUSES:
             _log_request(exchange, status, time.monotonic() - started, bug)
         if exchange.error is not None:
             # Its frames hold it and the body: a cycle, which only a much later collection would free.

@@ -1,4 +1,4 @@
-"""A response made of ready buffers, which the thin path and FastAPI's routes can both return."""
+"""An HTTP response made of encoded buffers. A large one is sent in pieces, and never joined."""
 
 import asyncio
 from collections.abc import Sequence

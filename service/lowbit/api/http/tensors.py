@@ -1,4 +1,4 @@
-"""Tensor envelopes in and out of HTTP, for every route that carries them. Large ones go to a thread."""
+"""Reading and writing HTTP bodies that hold tensors. Large ones are converted in a thread."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -6,11 +6,10 @@ from typing import Any
 
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.reply import JSON_TYPE, Reply
-from lowbit.api.http.wire.answer import encode_answer
-from lowbit.api.http.wire.envelope import Envelope, parse_envelope
+from lowbit.api.http.wire.request import Envelope, parse_envelope
+from lowbit.api.http.wire.response import encode_response
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.batching import Tensors
-from lowbit.serving.settings import Settings
 
 _JSON_LENGTH = b"inference-header-content-length"
 _BINARY_TYPE = (b"content-type", b"application/octet-stream")
@@ -19,15 +18,13 @@ _INLINE_TEXT_BYTES = 128 << 10
 _INLINE_VALUES = 32 << 10
 
 
-async def read_envelope(
-    exchange: Exchange,
-    settings: Settings,
-    charge: Callable[[int], None] | None = None,
-    limit: tuple[int, str] | None = None,
-) -> Envelope:
-    """Content-Type is ignored: stock clients send none, or a wrong one."""
+async def read_envelope(exchange: Exchange, charge: Callable[[int], None] = lambda _: None) -> Envelope:
+    """Parses a request, charging its bytes. Content-Type is ignored: clients send none, or a wrong one."""
     json_bytes = exchange.size_header(_JSON_LENGTH)
-    body = await exchange.read_body(charge, limit)
+    body = bytearray()
+    async for piece in exchange.stream_body():
+        charge(len(piece))
+        body += piece
     if json_bytes is None:
         json_bytes = len(body)
     elif not 0 < json_bytes <= len(body):
@@ -36,17 +33,16 @@ async def read_envelope(
             " length of the JSON, before any compression."
         )
     if json_bytes > _INLINE_TEXT_BYTES:
-        return await asyncio.to_thread(parse_envelope, body, json_bytes, settings)
-    return parse_envelope(body, json_bytes, settings)
+        return await asyncio.to_thread(parse_envelope, body, json_bytes, exchange.limits)
+    return parse_envelope(body, json_bytes, exchange.limits)
 
 
-async def decode_tensors(envelope: Envelope, charge: Callable[[int], None] | None = None) -> Tensors:
-    """``charge`` hears of the memory that is needed beside the body's."""
+async def decode_tensors(envelope: Envelope, charge: Callable[[int], None] = lambda _: None) -> Tensors:
+    """Decodes the inputs, first calling ``charge`` with the bytes that this needs beyond the body."""
     parsed = [found for found in envelope.inputs.values() if not found.binary or found.dtype.hasobject]
     if not parsed:
         return envelope.decode_tensors()
-    if charge is not None:
-        charge(sum(found.size_bytes for found in parsed))
+    charge(sum(found.size_bytes for found in parsed))
     if sum(len(found.data) for found in parsed) > _INLINE_TEXT_BYTES:
         return await asyncio.to_thread(envelope.decode_tensors)
     return envelope.decode_tensors()
@@ -60,9 +56,9 @@ async def tensor_reply(
         if array.dtype.hasobject or not wants_binary(name):
             values_to_write += array.size
     if values_to_write > _INLINE_VALUES:
-        text, binary = await asyncio.to_thread(encode_answer, fields, tensors, wants_binary)
+        text, binary = await asyncio.to_thread(encode_response, fields, tensors, wants_binary)
     else:
-        text, binary = encode_answer(fields, tensors, wants_binary)
+        text, binary = encode_response(fields, tensors, wants_binary)
     if not binary:
         return Reply(text, [JSON_TYPE])
     return Reply(text + binary, [_BINARY_TYPE, (_JSON_LENGTH, b"%d" % sum(map(len, text)))])

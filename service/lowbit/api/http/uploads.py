@@ -1,4 +1,4 @@
-"""Bodies that go to disk as they arrive: a bare file, or the files of a multipart form."""
+"""Uploads, written to disk as they arrive: a bare file, or the files of a multipart form."""
 
 import asyncio
 import contextlib
@@ -12,34 +12,26 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from lowbit.api.http.exchange import Exchange
 from lowbit.errors import InvalidInputError
 from lowbit.serving.errors import TooLargeError
-from lowbit.serving.settings import Settings
 from lowbit.serving.storage.files import storing
-
-UPLOAD_FLAG = "--max-upload-bytes"
 
 _WRITE_BYTES = 1 << 20
 
 
-async def receive_file(exchange: Exchange, settings: Settings, path: Path) -> None:
+async def receive_file(exchange: Exchange, path: Path) -> None:
     if exchange.headers.get(b"content-type", b"").lower().startswith(b"multipart/"):
         raise InvalidInputError("The body is a form; send the bundle's own bytes, as curl's -T does.")
     with storing("the upload"), path.open("wb") as file:
-        await _receive(exchange, settings, file.write)
+        await _receive(exchange, file.write)
 
 
-async def receive_form(
-    exchange: Exchange, settings: Settings, fields: Mapping[str, tuple[Path, int]]
-) -> set[str]:
-    """``fields`` gives each one's path and most bytes; the caller's file names are never used.
-
-    Returns the fields that came.
-    """
+async def receive_form(exchange: Exchange, fields: Mapping[str, tuple[Path, int]]) -> set[str]:
+    """Saves each field at its (path, size limit), never under the client's name. Returns those sent."""
     kind, details = parse_options_header(exchange.headers.get(b"content-type", b""))
     if kind.lower() != b"multipart/form-data" or not details.get(b"boundary"):
         raise InvalidInputError("The body is not multipart/form-data; send it as curl's -F does.")
     try:
         with storing("the upload"), contextlib.closing(_Form(details[b"boundary"], fields)) as form:
-            await _receive(exchange, settings, form.parser.write)
+            await _receive(exchange, form.parser.write)
     except FormParserError as error:
         raise InvalidInputError(f"The form is malformed ({error}); send it as curl's -F does.") from None
     if not form.ended:
@@ -47,18 +39,15 @@ async def receive_form(
     return form.seen
 
 
-async def _receive(exchange: Exchange, settings: Settings, consume: Callable[[bytes], object]) -> None:
-    """``consume`` runs in a thread, and the sender waits for it."""
+async def _receive(exchange: Exchange, consume: Callable[[bytes], object]) -> None:
+    """Passes the body to ``consume`` in a thread, and reads no more meanwhile."""
     pending = bytearray()
-
-    async def hand_over(least_bytes: int = _WRITE_BYTES) -> None:
-        if len(pending) >= least_bytes:
-            piece = bytes(pending)
+    async for piece in exchange.stream_body():
+        pending += piece
+        if len(pending) >= _WRITE_BYTES:
+            await asyncio.to_thread(consume, bytes(pending))
             pending.clear()
-            await asyncio.to_thread(consume, piece)
-
-    await exchange.stream_body(pending.extend, settings.max_upload_bytes, UPLOAD_FLAG, hand_over)
-    await hand_over(1)
+    await asyncio.to_thread(consume, bytes(pending))
 
 
 class _Form:

@@ -1,1 +1,1 @@
-"""Durable jobs. The modules that need SQLAlchemy are imported on first use, by ``gateway``."""
+"""Durable jobs: inference and compiles that are stored in a database, and run by any server that can."""

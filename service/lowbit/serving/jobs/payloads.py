@@ -1,4 +1,7 @@
-"""An inference job's tensors as they are stored. The schema's version covers this form too."""
+"""The stored form of an inference job's request and result. A change needs a new schema version.
+
+It is separate from the workers' frames and the HTTP codec, so that those may change between releases.
+"""
 
 from typing import Self
 
@@ -26,22 +29,22 @@ class _Tensor(msgspec.Struct, array_like=True):
         return np.require(np.frombuffer(self.data, self.dtype), requirements="A").reshape(self.shape)
 
 
-class Terms(msgspec.Struct, frozen=True):
-    """What a request asks for, beside its tensors. The result keeps it, to answer in the same form."""
+class JobOptions(msgspec.Struct, frozen=True):
+    """A request without its tensors. It is stored with the result too, to answer in the same form."""
 
     id: str | None
     outputs: dict[str, bool]
-    """Each with whether it is wanted in binary."""
+    """The requested outputs, each with whether it is wanted in binary."""
     timeout_seconds: float
 
 
-_Stored = tuple[Terms, dict[str, _Tensor]]
+_Payload = tuple[JobOptions, dict[str, _Tensor]]
 
 
-def pack(terms: Terms, tensors: Tensors) -> bytes:
-    return msgspec.msgpack.encode((terms, {name: _Tensor.of(array) for name, array in tensors.items()}))
+def pack(options: JobOptions, tensors: Tensors) -> bytes:
+    return msgspec.msgpack.encode((options, {name: _Tensor.of(array) for name, array in tensors.items()}))
 
 
-def unpack(payload: bytes) -> tuple[Terms, Tensors]:
-    terms, tensors = msgspec.msgpack.decode(payload, type=_Stored)
-    return terms, {name: tensor.array() for name, tensor in tensors.items()}
+def unpack(payload: bytes) -> tuple[JobOptions, Tensors]:
+    options, tensors = msgspec.msgpack.decode(payload, type=_Payload)
+    return options, {name: tensor.array() for name, tensor in tensors.items()}

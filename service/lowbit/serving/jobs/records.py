@@ -1,5 +1,6 @@
-"""What the store takes and gives. Times are seconds since 1970, by the database's clock."""
+"""The records of the job system. Times are seconds since 1970, by the database's clock."""
 
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,7 +11,7 @@ UNFINISHED = ("queued", "running")
 
 
 @dataclass(frozen=True)
-class Order:
+class NewJob:
     """A job that is not stored yet."""
 
     id: str
@@ -22,20 +23,20 @@ class Order:
     size_bytes: int
     idempotency_key: str | None
     fingerprint: str
-    """Equal for equal requests."""
+    """A hash of the request, to tell a repeat from another use of its idempotency key."""
 
 
 @dataclass(frozen=True)
 class Job:
     number: int
-    """Rises with each job, and is never used again."""
+    """A serial number, which orders the jobs."""
     id: str
     kind: Kind
     state: State
     model_name: str
     model_version: int | None
     size_bytes: int
-    """Of its request until it finishes, then of all that is kept."""
+    """The size of its request until it finishes, and then of its stored result."""
     created_at: float
     started_at: float | None
     finished_at: float | None
@@ -48,7 +49,7 @@ class Job:
 
 @dataclass(eq=False)
 class Claim:
-    """The right to run a job. A server that has lost the lease can no longer change the job."""
+    """A job that this server has leased to run. Once the lease is lost, it cannot change the job."""
 
     job: Job
     lease: str
@@ -60,11 +61,22 @@ class Claim:
 @dataclass(frozen=True)
 class Outcome:
     state: State
-    """``queued`` hands the job back."""
+    """``queued`` puts the job back in the queue."""
     result: bytes = b""
     model_version: int | None = None
     error_code: str | None = None
     error_message: str | None = None
+
+
+@dataclass(frozen=True)
+class JobHandler:
+    """How a server runs one target's jobs. Handlers with the same name share their limits."""
+
+    name: str
+    max_jobs: int
+    max_bytes: int
+    run: Callable[[Claim], Awaitable[Outcome]]
+    """Raising NotReadyError puts the job back in the queue; any other error fails it."""
 
 
 @dataclass(frozen=True)

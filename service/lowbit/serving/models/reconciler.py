@@ -1,4 +1,4 @@
-"""Makes the registry agree with what the disk says about a model, without a gap in service."""
+"""Loads and unloads a model's versions until the registry matches the disk, without a gap in service."""
 
 import asyncio
 import contextlib
@@ -6,20 +6,22 @@ import time
 
 from lowbit.errors import LowbitError
 from lowbit.serving.models.registry import Registry
-from lowbit.serving.storage.model_store import Found, Listing, Stamp
+from lowbit.serving.storage.model_store import BundleFile, FileStamp, Listing
 
 _RETRY_SECONDS = 60.0
 
 
 class Reconciler:
-    """The caller runs one change at a time for each model."""
+    """Callers must run one change at a time for each model."""
 
     def __init__(self, registry: Registry) -> None:
         self._registry = registry
-        self._refused: dict[tuple[str, int], tuple[Stamp, float]] = {}  # the file, and when to try it again
+        self._refused: dict[
+            tuple[str, int], tuple[FileStamp, float]
+        ] = {}  # the file, and when to try it again
 
     async def apply(self, listing: Listing) -> None:
-        """Failures are recorded in the registry, not raised."""
+        """Brings the registry into line with a listing. Failures are recorded there, not raised."""
         registry, name, wanted = self._registry, listing.name, listing.wanted
         if listing.problem is not None:
             registry.failures.update({(name, version): listing.problem for version in listing.versions})
@@ -28,10 +30,10 @@ class Reconciler:
             if key[1] not in wanted or self._is_loaded(wanted[key[1]]):
                 del registry.failures[key]
         pin = listing.state.pinned if listing.state.pinned in wanted else None
-        due = [found for found in wanted.values() if self._is_due(found)]
+        due = [file for file in wanted.values() if self._is_due(file)]
         # The default goes first, so that no other version takes its traffic meanwhile.
-        due.sort(key=lambda found: (found.source.version != pin, -found.source.version))
-        registry.loading.update((name, found.source.version) for found in due)
+        due.sort(key=lambda file: (file.source.version != pin, -file.source.version))
+        registry.loading.update((name, file.source.version) for file in due)
         for group in (due[:1], due[1:]):
             if pin is not None and (registry.loaded(name, pin) or not registry.models(name)):
                 registry.pins[name] = pin
@@ -40,32 +42,32 @@ class Reconciler:
             registry.pins.pop(name, None)
         await registry.unload(name, *self._surplus(listing))
 
-    async def load(self, found: Found) -> None:
-        """Does nothing if these bytes are being served already. A version that is down starts afresh."""
-        key = (found.source.name, found.source.version)
-        if self._registry.serves(*key, found.digest):
+    async def load(self, file: BundleFile) -> None:
+        """Loads a version, unless the same bundle is being served and its workers are up."""
+        key = (file.source.name, file.source.version)
+        if self._registry.serves(*key, file.digest):
             return
         try:
-            await self._registry.load(found.source)
+            await self._registry.load(file.source)
         except LowbitError:
-            self._refused[key] = (found.stamp, time.monotonic() + _RETRY_SECONDS)
+            self._refused[key] = (file.stamp, time.monotonic() + _RETRY_SECONDS)
             raise
         self._refused.pop(key, None)
 
     def forget_failures(self, name: str) -> None:
         self._refused = {key: value for key, value in self._refused.items() if key[0] != name}
 
-    async def _try_load(self, found: Found) -> None:
+    async def _try_load(self, file: BundleFile) -> None:
         with contextlib.suppress(LowbitError):
-            await self.load(found)
+            await self.load(file)
 
-    def _is_loaded(self, found: Found) -> bool:
-        model = self._registry.loaded(found.source.name, found.source.version)
-        return model is not None and model.bundle.digest == found.digest
+    def _is_loaded(self, file: BundleFile) -> bool:
+        model = self._registry.loaded(file.source.name, file.source.version)
+        return model is not None and model.bundle.digest == file.digest
 
-    def _is_due(self, found: Found) -> bool:
-        stamp, retry_at = self._refused.get((found.source.name, found.source.version), (None, 0.0))
-        return not self._is_loaded(found) and (stamp != found.stamp or time.monotonic() >= retry_at)
+    def _is_due(self, file: BundleFile) -> bool:
+        stamp, retry_at = self._refused.get((file.source.name, file.source.version), (None, 0.0))
+        return not self._is_loaded(file) and (stamp != file.stamp or time.monotonic() >= retry_at)
 
     def _surplus(self, listing: Listing) -> list[int]:
         loaded = {model.version for model in self._registry.models(listing.name)}

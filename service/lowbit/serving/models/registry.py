@@ -1,16 +1,17 @@
-"""Which versions of which models take requests. Versions can come and go while the server runs."""
+"""The registry of loaded model versions, which routes requests to them. They can change at any time."""
 
 import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
+from pathlib import Path
 
 from lowbit.errors import BundleError, LowbitError
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import NotFoundError, NotReadyError
 from lowbit.serving.models.served_model import ServedModel
-from lowbit.serving.scheduling.dispatcher import Dispatcher
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import QueueLimits, WorkerSettings
 from lowbit.serving.storage.bundle_cache import BundleCache
 from lowbit.serving.storage.discovery import Source, check_model_name, parse_version
 
@@ -20,9 +21,11 @@ _NAMES_IN_ERRORS = 20
 
 
 class Registry:
-    """The caller runs one load or unload at a time for each version."""
+    """Callers must run one load or unload at a time for each version."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self, data_dir: Path, workers: WorkerSettings, queue: QueueLimits, max_output_bytes: int
+    ) -> None:
         self.pins: dict[str, int] = {}
         """Default versions. A model without a pin defaults to its highest loaded version."""
         self.failures: dict[tuple[str, int], str] = {}
@@ -30,12 +33,12 @@ class Registry:
         self.loading: set[tuple[str, int]] = set()
         self.draining: set[ServedModel] = set()
         self.drain_jobs: Callable[[ServedModel], Awaitable[None]] | None = None
-        """Awaited before a version stops, within the time that it gets to drain."""
-        self._settings = settings
-        self._cache = BundleCache(settings.data_dir)
+        """Waits for a version's jobs before it stops, within the time that it gets to drain."""
+        self._drain_seconds = queue.request_timeout_seconds
+        self._cache = BundleCache(data_dir)
         self._routes: dict[str, dict[int, ServedModel]] = {}
         self._alive: set[ServedModel] = set()  # those in the routes, warming up or draining
-        self._active: set[Dispatcher] = set()
+        self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, set())
         self._load_slots = asyncio.Semaphore(cpu_quota())
 
     def models(self, name: str | None = None) -> list[ServedModel]:
@@ -53,7 +56,7 @@ class Registry:
         return self.pins.get(name) or max(self._routes.get(name, ()), default=None)
 
     def resolve(self, name: str, version: str | None = None) -> ServedModel:
-        """Take a ticket or submit before the next ``await``; a swap then waits for the request."""
+        """The version that serves a request. Admit it before any ``await``, so that an unload waits for it."""
         if versions := self._routes.get(name):
             number = (self.pins.get(name) or max(versions)) if version is None else parse_version(version)
             if number in versions:
@@ -63,7 +66,7 @@ class Registry:
     async def load(self, source: Source, keep: Callable[[], Source] | None = None) -> ServedModel:
         """Warms a version up, then routes to it. One that it replaces drains; a failure changes nothing.
 
-        For an upload, ``keep`` runs in a thread between the two, and says where it has put the bundle.
+        For an upload, ``keep`` runs in a thread after the warm-up, stores the bundle and returns its place.
         """
         key = (source.name, source.version)
         self.loading.add(key)
@@ -93,7 +96,7 @@ class Registry:
         await asyncio.gather(*map(self._retire, models))
 
     async def refresh_variables(self, name: str | None = None, digest: str | None = None) -> None:
-        """Versions that are warming up or draining answer requests too, so they are included."""
+        """Gives stored variable values to the matching versions, even those warming up or draining."""
         models = [
             model
             for model in self._alive
@@ -119,7 +122,7 @@ class Registry:
         check_model_name(source.name)
         async with self._load_slots:
             copy = await asyncio.to_thread(self._cache.acquire, source.path)
-            model = ServedModel(source, copy, self._settings, self._active)
+            model = self._make_model(source, copy)
             self._alive.add(model)
             try:
                 await model.variables.refresh()
@@ -138,7 +141,7 @@ class Registry:
         self.draining.add(model)
         try:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._settings.request_timeout_seconds):
+                async with asyncio.timeout(self._drain_seconds):
                     await model.drain()
                     if self.drain_jobs is not None:
                         await self.drain_jobs(model)

@@ -1,4 +1,4 @@
-"""Changing what is served. A change goes to the data folder, where other servers and restarts find it."""
+"""The model repository: upload, load, unload and delete. Changes are stored, for replicas and restarts."""
 
 import asyncio
 import contextlib
@@ -11,14 +11,12 @@ from typing import BinaryIO
 from msgspec.structs import replace
 
 from lowbit.bundle.reader import open_bundle
-from lowbit.errors import LowbitError
 from lowbit.serving.errors import ConflictError, NotFoundError, StorageError
 from lowbit.serving.models.reconciler import Reconciler
 from lowbit.serving.models.registry import Registry
-from lowbit.serving.settings import Settings
 from lowbit.serving.storage.discovery import Source, check_model_name
-from lowbit.serving.storage.model_store import Found, Listing, ModelState, Shelf
-from lowbit.serving.storage.variable_store import ValueStore
+from lowbit.serving.storage.model_store import BundleFile, Listing, ModelState, ModelStore
+from lowbit.serving.storage.variable_store import VariableStore
 
 _log = logging.getLogger(__name__)
 
@@ -26,22 +24,22 @@ _LOCK_POLL_SECONDS = 0.05
 
 
 class Repository:
-    def __init__(self, shelf: Shelf, registry: Registry, settings: Settings) -> None:
-        self._shelf = shelf
+    def __init__(self, store: ModelStore, registry: Registry, data_dir: Path) -> None:
+        self._store = store
         self._registry = registry
-        self._data_dir = settings.data_dir
+        self._data_dir = data_dir
         self._reconciler = Reconciler(registry)
-        self._turns: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._changes: defaultdict[str, int] = defaultdict(int)
 
     async def list_all(self) -> dict[str, Listing]:
-        return await asyncio.to_thread(self._shelf.list_all)
+        return await asyncio.to_thread(self._store.list_all)
 
     async def list_one(self, name: str) -> Listing:
-        return await asyncio.to_thread(self._shelf.list_one, name)
+        return await asyncio.to_thread(self._store.list_one, name)
 
     async def open_version(self, name: str, version: int) -> BinaryIO:
-        """The bytes being served, or else the version's file."""
+        """Opens the bundle that is being served, or else the version's file."""
         model = self._registry.loaded(name, version)
         path = model.bundle.path if model else _version_of(await self.list_one(name), version).source.path
         try:
@@ -55,9 +53,8 @@ class Repository:
         """Brings each model into line with the disk, unless it is being changed already."""
         changes = dict(self._changes)
         listings = await self.list_all()
-        known = {model.name for model in self._registry.models()} | {
-            key[0] for key in self._registry.failures
-        }
+        known = {model.name for model in self._registry.models()}
+        known |= {name for name, _ in self._registry.failures}
         listings |= {name: Listing(name) for name in known - listings.keys()}
         await asyncio.gather(*(self._follow(each, changes.get(name, 0)) for name, each in listings.items()))
 
@@ -84,7 +81,7 @@ class Repository:
         """Makes the bundle a loaded version, and returns its number. One that will not load is not kept."""
         digest = (await asyncio.to_thread(open_bundle, staged)).digest
         async with self._changing(name, create=True) as listing:
-            twins = [number for number, found in listing.versions.items() if found.digest == digest]
+            twins = [number for number, file in listing.versions.items() if file.digest == digest]
             version = max(twins, default=listing.last_version + 1)
             state = listing.state
             state = replace(
@@ -92,10 +89,10 @@ class Repository:
             )
 
             def keep() -> Source:
-                self._shelf.write_state(name, state)
+                self._store.write_state(name, state)
                 if twins and not listing.versions[version].uploaded:
                     return listing.versions[version].source
-                return self._shelf.put(name, version, staged)  # over a twin too, which may be damaged
+                return self._store.put(name, version, staged)  # over a twin too, which may be damaged
 
             await self._reconciler.apply(listing)  # another server may have pinned a version
             if not self._registry.serves(name, version, digest):
@@ -105,8 +102,8 @@ class Repository:
 
     async def delete(self, name: str, version: int) -> None:
         async with self._changing(name) as listing:
-            found = _version_of(listing, version)
-            if not found.uploaded:
+            file = _version_of(listing, version)
+            if not file.uploaded:
                 raise ConflictError(
                     f"Version {version} of {name!r} comes from a served path, which lowbit never changes;"
                     " unload it, or delete the file yourself."
@@ -115,43 +112,36 @@ class Repository:
                 raise ConflictError(
                     f"Version {version} of {name!r} is pinned; first load another, or unload this one."
                 )
-            await asyncio.to_thread(self._shelf.remove, found.source)
+            await asyncio.to_thread(self._store.remove, file.source)
             await self._registry.unload(name, version)
             listing = await self.list_one(name)
             await self._reconciler.apply(listing)
-            if found.digest and all(other.digest != found.digest for other in listing.versions.values()):
-                await asyncio.to_thread(ValueStore(self._data_dir, name, found.digest).discard)
+            if file.digest and all(other.digest != file.digest for other in listing.versions.values()):
+                await asyncio.to_thread(VariableStore(self._data_dir, name, file.digest).discard)
 
     async def _follow(self, listing: Listing, changes: int) -> None:
         name = listing.name
-        if self._turns[name].locked() or self._changes[name] != changes:
+        if self._locks[name].locked() or self._changes[name] != changes:
             return  # the listing may be out of date
         try:
-            async with self._turns[name]:
+            async with self._locks[name]:
                 self._changes[name] += 1
                 await self._reconciler.apply(listing)
                 if listing.last_version > listing.state.last_version:
-                    await asyncio.to_thread(self._remember_numbers, listing)
+                    await asyncio.to_thread(self._store.reserve_versions, name, listing.last_version)
         except Exception:
             _log.exception("Loading %r failed", name)
         finally:
             self._changes[name] += 1
 
-    def _remember_numbers(self, seen: Listing) -> None:
-        """A served file may be removed, and no upload may then take its number."""
-        with contextlib.suppress(LowbitError):
-            if lock := self._shelf.try_lock(seen.name):
-                with lock:
-                    self._shelf.raise_last_version(seen.name, seen.last_version)
-
     @contextlib.asynccontextmanager
     async def _changing(self, name: str, create: bool = False) -> AsyncIterator[Listing]:
-        """Excludes other changes to the model, here and on every other server."""
+        """Locks a model against other changes, here and on every other server, and yields its listing."""
         check_model_name(name)
         if not create:
             _require_versions(await self.list_one(name))  # before locking makes a folder for it
-        async with self._turns[name]:
-            while (lock := await asyncio.to_thread(self._shelf.try_lock, name)) is None:
+        async with self._locks[name]:
+            while (lock := await asyncio.to_thread(self._store.try_lock, name)) is None:
                 await asyncio.sleep(_LOCK_POLL_SECONDS)
             with lock:
                 listing = await self.list_one(name)
@@ -165,7 +155,7 @@ class Repository:
     async def _commit(self, listing: Listing, state: ModelState) -> None:
         try:
             state = replace(state, last_version=listing.last_version)
-            await asyncio.to_thread(self._shelf.write_state, listing.name, state)
+            await asyncio.to_thread(self._store.write_state, listing.name, state)
             listing = Listing(listing.name, listing.versions, state)
         finally:  # after a failed write, this undoes any load that was made for it
             await self._reconciler.apply(listing)
@@ -177,7 +167,7 @@ def _require_versions(listing: Listing) -> Listing:
     return listing
 
 
-def _version_of(listing: Listing, version: int) -> Found:
+def _version_of(listing: Listing, version: int) -> BundleFile:
     if version not in _require_versions(listing).versions:
         raise _no_version(listing, version)
     return listing.versions[version]

@@ -2,23 +2,24 @@
 
 import asyncio
 from pathlib import Path
+from typing import BinaryIO
 
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import Value, load_value, store_value
 from lowbit.serving.errors import NotFoundError, StorageError
-from lowbit.serving.storage.variable_store import HeldValue, ValueStore
+from lowbit.serving.storage.variable_store import VariableStore
 from lowbit.workers.placement import locate
 from lowbit.workers.pool import Pool
 
 
 class ModelVariables:
-    def __init__(self, bundle: Bundle, store: ValueStore, pool: Pool) -> None:
+    def __init__(self, bundle: Bundle, store: VariableStore, pool: Pool) -> None:
         self.specs = {spec.name: spec for spec in bundle.manifest.variables}
         self._bundle = bundle
         self._store = store
         self._pool = pool
-        self._held: dict[str, HeldValue] = {}
+        self._held: dict[str, BinaryIO] = {}
         self._switching = asyncio.Lock()
         self._closed = False
 
@@ -37,7 +38,7 @@ class ModelVariables:
         written = self._held.get(spec.name)
         # A mapping of its own, made before any await: it outlives a write, and leaves nothing resident.
         try:
-            stored = locate(self._bundle, spec, written.path if written else None).map()
+            stored = locate(self._bundle, spec, written.name if written else None).map()
         except OSError as error:
             raise StorageError(
                 f"Cannot read variable {spec.name!r} from the data folder ({error.strerror}); write it again."
@@ -45,28 +46,28 @@ class ModelVariables:
         return await asyncio.to_thread(load_value, spec, stored)
 
     async def write(self, spec: VariableSpec, value: Value, scratch: Path) -> None:
-        """Workers see this, or a reset, after ``refresh``."""
+        """Stores a value. Workers see a write or a reset only after ``refresh``."""
         await asyncio.to_thread(lambda: self._store.write(spec.name, store_value(spec, value), scratch))
 
     async def reset(self, spec: VariableSpec) -> None:
         await asyncio.to_thread(self._store.reset, spec.name)
 
     async def refresh(self) -> None:
-        """On return, every worker uses the values that were stored before the call, by any server."""
+        """Switches every worker to the values that any server stored before this call."""
         async with self._switching:
             if self._closed or not self.specs:
                 return
             current = await asyncio.to_thread(self._store.hold_current, self._held)
             if current != self._held:
                 before, self._held = self._held, current
-                await self._pool.use_variables({name: str(value.path) for name, value in current.items()})
+                await self._pool.use_variables({name: value.name for name, value in current.items()})
                 for name, value in before.items():
                     if current.get(name) is not value:
-                        value.file.close()
+                        value.close()
                 await asyncio.to_thread(self._store.prune)
 
     async def close(self) -> None:
         async with self._switching:
             self._closed = True
             for value in self._held.values():
-                value.file.close()
+                value.close()

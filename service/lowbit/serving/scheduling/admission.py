@@ -1,4 +1,4 @@
-"""Bounds the requests that a model has in progress, from their first byte until their reply is ready."""
+"""Admission control: limits a model's requests in progress, from their first byte until their reply."""
 
 from lowbit.serving.errors import QueueFullError
 
@@ -11,7 +11,7 @@ class Admission:
         self.held_bytes = 0
 
     def admit(self, expected_bytes: int = 0) -> "Ticket":
-        """Bytes are charged as they arrive, so that a stalled client cannot reserve the queue."""
+        """Takes a place. Bytes count only as they arrive, so a stalled client cannot reserve the queue."""
         if self.requests >= self.max_requests:
             raise QueueFullError(
                 f"The model already has {self.requests} requests in progress; retry shortly, or raise"
@@ -31,7 +31,7 @@ class Admission:
 
 
 class Ticket:
-    """One request's place. A version that is being unloaded waits for its tickets."""
+    """One admitted request, until it is closed. A version that is being unloaded waits for its tickets."""
 
     __slots__ = ("_admission", "_held_bytes")
 
@@ -45,9 +45,6 @@ class Ticket:
         admission.held_bytes += size_bytes
         self._held_bytes += size_bytes
 
-    def __enter__(self) -> "Ticket":
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._admission.requests -= 1
         self._admission.held_bytes -= self._held_bytes

@@ -1,4 +1,4 @@
-"""Decides what a free worker runs next. There is no timer: a batch is whatever is waiting. No I/O here."""
+"""The batcher: chooses what a free worker runs next from whatever is waiting. It has no timer and no I/O."""
 
 import asyncio
 from collections import OrderedDict
@@ -11,10 +11,10 @@ BACKGROUND_TURN_EVERY = 8
 """While both kinds wait, one step in this many goes to background requests."""
 
 OVERTAKES_FOR_A_LATE_ANSWER = 31
-"""So at most one run in 32 is lost to a queue that is longer than its callers will wait."""
+"""After an answer that came too late, this many of the newest requests go first; so 1 run in 32 is wasted."""
 
 OVERTAKING_SHARE_OF_A_WAIT = 1 / 8
-"""Overtakers come in steps this short beside the wait that proved too long, so that the last is in time."""
+"""A step of those requests lasts at most this share of the late one's wait, so that its last is in time."""
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +34,7 @@ class Request:
     overtook: bool = False
 
 
-class _Lane:
+class _Queue:
     """Requests in order of arrival, also indexed by group so that finding a batch needs no scan."""
 
     def __init__(self) -> None:
@@ -57,7 +57,7 @@ class _Lane:
                 del self._groups[request.group]
 
     def take_batch(self, max_rows: int, max_tokens: int, max_requests: int, newest: bool) -> list[Request]:
-        """The oldest or newest request and its peers, less those that nobody waits for."""
+        """Removes the oldest or newest request and those that can join it, and drops abandoned ones."""
         first = next(reversed(self.waiting) if newest else iter(self.waiting))
         peers = {first: None} if first.group is None else self._groups[first.group]
         taken: list[Request] = []
@@ -82,9 +82,9 @@ class Batcher:
         self._max_batch_tokens = batching.max_tokens if batching else 0
         self._max_batch_rows = max_batch_rows
         self._batches_per_step = batches_per_step
-        self._retries = _Lane()
-        self._foreground = _Lane()
-        self._background = _Lane()
+        self._retries = _Queue()
+        self._foreground = _Queue()
+        self._background = _Queue()
         self._background_passed_over = 0
         self._overtakes = 0
         self._overtaking_batches = 1
@@ -93,8 +93,8 @@ class Batcher:
         return len(self._retries.waiting) + len(self._foreground.waiting) + len(self._background.waiting)
 
     def __iter__(self) -> Iterator[Request]:
-        for lane in (self._retries, self._foreground, self._background):
-            yield from lane.waiting
+        for queue in (self._retries, self._foreground, self._background):
+            yield from queue.waiting
 
     def add(self, request: Request) -> None:
         if self._batching is not None and (key := self._batching.key(request.feeds)) is not None:
@@ -103,15 +103,15 @@ class Batcher:
         (self._background if request.background else self._foreground).add(request)
 
     def retry(self, request: Request) -> None:
-        """It goes first and in a step of its own, so that a second death can only be its fault."""
+        """Requeues a dead worker's request to run first and alone, so that a second death is its own fault."""
         request.group = None
         self._retries.add(request)
 
     def note_late_answer(self, request: Request, runs_waited: float) -> None:
-        """It ran, after waiting ``runs_waited`` times as long as the run took, and nobody took the answer.
+        """Notes a request whose caller had gone, after a wait of ``runs_waited`` times its run.
 
-        In a long queue the next oldest are about to end the same way, and then nobody is ever answered. The
-        newest still have time, so some of them go first.
+        Under overload the next oldest would also be late, and nobody would ever be answered. So some of the
+        newest, which still have time, go first.
         """
         if not request.background and not request.overtook and self._foreground.waiting:
             self._overtakes += OVERTAKES_FOR_A_LATE_ANSWER
@@ -119,30 +119,30 @@ class Batcher:
             self._overtaking_batches = max(1, int(fitting))
 
     def drop_finished(self) -> None:
-        for lane in (self._retries, self._foreground, self._background):
-            for request in [request for request in lane.waiting if request.reply.done()]:
-                lane.remove(request)
+        for queue in (self._retries, self._foreground, self._background):
+            for request in [request for request in queue.waiting if request.reply.done()]:
+                queue.remove(request)
 
     def take_step(self, max_requests: int) -> list[list[Request]]:
-        """Batches for one worker; empty only when nothing is waiting."""
+        """Removes a step: the batches for one message to a worker. Empty only when nothing is waiting."""
         step: list[list[Request]] = []
         while not step and len(self):
-            lane = self._choose_lane()
-            newest = lane is self._foreground and self._overtakes > 0
+            queue = self._choose_queue()
+            newest = queue is self._foreground and self._overtakes > 0
             max_batches = self._overtaking_batches if newest else self._batches_per_step
-            if lane is not self._foreground:
+            if queue is not self._foreground:
                 max_batches = 1  # the most that a foreground request waits behind on a worker
-            while lane.waiting and len(step) < max_batches and max_requests > 0:
-                if batch := lane.take_batch(
+            while queue.waiting and len(step) < max_batches and max_requests > 0:
+                if batch := queue.take_batch(
                     self._max_batch_rows, self._max_batch_tokens, max_requests, newest
                 ):
                     step.append(batch)
                     max_requests -= len(batch)
             if newest:
-                self._overtakes = max(0, self._overtakes - sum(map(len, step))) if lane.waiting else 0
+                self._overtakes = max(0, self._overtakes - sum(map(len, step))) if queue.waiting else 0
         return step
 
-    def _choose_lane(self) -> _Lane:
+    def _choose_queue(self) -> _Queue:
         if self._retries.waiting:
             return self._retries
         if not self._background.waiting:

@@ -7,22 +7,23 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from lowbit.errors import InferenceError, LowbitError
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import DeadlineError, InternalError, NotReadyError, WorkerCrashError
 from lowbit.serving.scheduling.batcher import Batcher, Request
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import WorkerSettings
 from lowbit.serving.telemetry.metrics import ModelMetrics
 from lowbit.workers.messages import Batch, BatchResult, Failure, Results, Step
-from lowbit.workers.pool import Pool, PoolPlan
+from lowbit.workers.pool import Pool, PoolConfig
 from lowbit.workers.process import Worker
 
 _log = logging.getLogger(__name__)
 
-_PATROL_SECONDS = 0.05
-_PATROLS_BEFORE_GROWING = 3
-_LINGER_SECONDS = 0.0003
+_CHECK_SECONDS = 0.05
+_CHECKS_BEFORE_GROWING = 3
+_SPIN_SECONDS = 0.0003
 
 
 @dataclass(slots=True)
@@ -32,21 +33,20 @@ class _Assignment:
     """When the first of the unanswered batches began, as near as the server can tell."""
 
     def requests(self) -> Iterator[Request]:
-        for batch in self.batches:
-            yield from batch
+        return chain.from_iterable(self.batches)
 
 
 class Dispatcher:
     def __init__(
         self,
-        plan: PoolPlan,
+        config: PoolConfig,
         batcher: Batcher,
-        settings: Settings,
+        settings: WorkerSettings,
         metrics: ModelMetrics,
         active: set["Dispatcher"],
     ) -> None:
         """``active`` is shared by the server's dispatchers, and holds at least those that have work."""
-        self.pool = Pool(plan, self)
+        self.pool = Pool(config, self)
         self._batcher = batcher
         self._stuck_seconds = settings.stuck_seconds
         self._metrics = metrics
@@ -57,8 +57,8 @@ class Dispatcher:
         self._running_requests = 0
         self._last_was_quick = False
         self._dispatch_due = False
-        self._patrolling = False  # only while there is work, so that an idle model uses no CPU
-        self._patrols_with_waiters = 0
+        self._checking = False  # only while there is work, so that an idle model uses no CPU
+        self._checks_with_waiters = 0
 
     @property
     def queued(self) -> int:
@@ -74,10 +74,10 @@ class Dispatcher:
             # At the end of this turn of the loop, so that requests that were read together run together.
             self._dispatch_due = True
             self._loop.call_soon(self._dispatch)
-        if not self._patrolling:
-            self._patrolling = True
+        if not self._checking:
+            self._checking = True
             self._active.add(self)
-            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+            self._loop.call_later(_CHECK_SECONDS, self._check_progress)
 
     def fail_all(self, reason: str) -> None:
         for request in self._requests():
@@ -92,7 +92,7 @@ class Dispatcher:
         for result in results.batches:
             self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
             assignment.next_started_at += result.compute_seconds
-            self._last_was_quick = result.compute_seconds < _LINGER_SECONDS
+            self._last_was_quick = result.compute_seconds < _SPIN_SECONDS
         if not assignment.batches:
             del self._assignments[worker]
             self.pool.release(worker)
@@ -111,7 +111,7 @@ class Dispatcher:
         self._dispatch()
 
     def on_pool_down(self) -> None:
-        message = f"The workers of {self.pool.plan.label} keep dying; see the server's log."
+        message = f"The workers of {self.pool.config.label} keep dying; see the server's log."
         for request in self._requests():
             # A job would come back with its death forgotten, and could kill workers for ever.
             if not (request.background and request.deaths):
@@ -119,9 +119,7 @@ class Dispatcher:
         self._batcher.drop_finished()
 
     def _requests(self) -> Iterator[Request]:
-        yield from self._batcher
-        for assignment in self._assignments.values():
-            yield from assignment.requests()
+        return chain(self._batcher, *(each.requests() for each in self._assignments.values()))
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
@@ -131,20 +129,20 @@ class Dispatcher:
             step = self._batcher.take_step(share)
             if not step:
                 return
-            helpers = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
+            spare_threads = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
             worker = self.pool.acquire()
             self._assignments[worker] = _Assignment(deque(step), time.monotonic())
             self._running_requests += sum(map(len, step))
             batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
-            worker.send(Step(batches, helpers))
-            if helpers and self._last_was_quick:
-                self._linger(time.monotonic() + _LINGER_SECONDS)
+            worker.send(Step(batches, spare_threads))
+            if spare_threads and self._last_was_quick:
+                self._spin(time.monotonic() + _SPIN_SECONDS)
 
-    def _linger(self, until: float) -> None:
-        """Keeps the loop turning for a quick answer: waking a CPU can take longer than the model does."""
+    def _spin(self, until: float) -> None:
+        """Busy-polls for a quick answer, since waking a sleeping CPU can take longer than a small model."""
         if self._assignments and time.monotonic() < until:
             os.sched_yield()
-            self._loop.call_soon(self._linger, until)
+            self._loop.call_soon(self._spin, until)
 
     def _server_has_work(self) -> bool:
         return any(each._assignments or len(each._batcher) for each in self._active)
@@ -167,11 +165,11 @@ class Dispatcher:
                 request.reply.set_result(outcome)
         metrics.record_batch(rows, result.compute_seconds)
 
-    def _patrol(self) -> None:
+    def _check_progress(self) -> None:
         """Enforces deadlines, kills stuck workers, and grows the pool while requests keep waiting."""
-        self._patrolling = bool(self._assignments or len(self._batcher))
-        if self._patrolling:
-            self._loop.call_later(_PATROL_SECONDS, self._patrol)
+        self._checking = bool(self._assignments or len(self._batcher))
+        if self._checking:
+            self._loop.call_later(_CHECK_SECONDS, self._check_progress)
         else:
             self._active.discard(self)
         now = time.monotonic()
@@ -191,13 +189,13 @@ class Dispatcher:
             overdue_at = max(assignment.next_started_at, min(r.deadline for r in assignment.requests()))
             if now > overdue_at + self._stuck_seconds and not worker.dismissed:
                 _log.warning(
-                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.plan.label
+                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.config.label
                 )
                 worker.dismiss()
 
         waiters = len(self._batcher) > 0 and not self.pool.has_idle
-        self._patrols_with_waiters = self._patrols_with_waiters + 1 if waiters else 0
-        if self._patrols_with_waiters >= _PATROLS_BEFORE_GROWING:
+        self._checks_with_waiters = self._checks_with_waiters + 1 if waiters else 0
+        if self._checks_with_waiters >= _CHECKS_BEFORE_GROWING:
             self.pool.grow()
 
 

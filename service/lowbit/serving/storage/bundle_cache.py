@@ -6,26 +6,22 @@ adds one; pruning deletes only what it can lock exclusively.
 
 import contextlib
 import dataclasses
-import fcntl
-import os
 import shutil
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from lowbit.bundle.reader import Bundle, open_bundle
 from lowbit.errors import BundleError
 from lowbit.serving.errors import StorageError
+from lowbit.serving.storage import locks
 
 
 @dataclasses.dataclass(frozen=True)
 class PrivateCopy:
     bundle: Bundle
     lock: BinaryIO
-
-    def release(self) -> None:
-        self.lock.close()
+    """Closing it lets the copy be deleted."""
 
 
 class BundleCache:
@@ -42,14 +38,12 @@ class BundleCache:
             ) from error
 
     def acquire(self, source: Path) -> PrivateCopy:
-        """Returns a verified copy, which stays until it is released."""
+        """Returns a verified copy, which stays until its lock is closed."""
         digest = open_bundle(source, verify=False).digest
         try:
-            with self._locked(fcntl.LOCK_SH):
+            with locks.lock_folder(self._folder, shared=True):
                 bundle = self._find(digest) or self._copy(source)
-                lock = bundle.path.open("rb")
-                fcntl.flock(lock, fcntl.LOCK_SH)
-                return PrivateCopy(bundle, lock)
+                return PrivateCopy(bundle, locks.hold(bundle.path))
         except OSError as error:
             raise StorageError(
                 f"Cannot copy {source.name} into the data folder ({error.strerror}); make room there or"
@@ -58,13 +52,13 @@ class BundleCache:
 
     def prune(self) -> None:
         """Deletes the copies that no server holds, and what an interrupted copy left behind."""
-        with contextlib.suppress(OSError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+        with contextlib.suppress(OSError), locks.lock_folder(self._folder, wait=False):
             for partial in self._folder.glob(".partial-*"):
                 shutil.rmtree(partial)
             for path in self._folder.glob("*.lowbit"):
-                with contextlib.suppress(OSError), path.open("rb") as file:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    path.unlink()
+                with contextlib.suppress(OSError):
+                    if not locks.is_held(path):
+                        path.unlink()
 
     def _path(self, digest: str) -> Path:
         return self._folder / f"{digest}.lowbit"
@@ -83,12 +77,3 @@ class BundleCache:
             if existing := self._find(bundle.digest):  # added meanwhile, and perhaps locked
                 return existing
             return dataclasses.replace(bundle, path=partial.replace(path))
-
-    @contextlib.contextmanager
-    def _locked(self, mode: int) -> Iterator[None]:
-        descriptor = os.open(self._folder / ".lock", os.O_RDWR | os.O_CREAT, 0o666)
-        try:
-            fcntl.flock(descriptor, mode)
-            yield
-        finally:
-            os.close(descriptor)

@@ -25,7 +25,7 @@ def parse_version(text: str) -> int | None:
 
 
 def check_model_name(name: str) -> None:
-    """A name that passes is safe as one segment of a URL or of a path."""
+    """Refuses a name that is not safe as one segment of a URL or a path."""
     if name == "stats":
         raise InvalidInputError("The name 'stats' is taken by the route /v2/models/stats; rename the model.")
     if (

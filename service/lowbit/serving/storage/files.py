@@ -1,15 +1,14 @@
-"""How things are kept in the data folder, which several servers may share and any may leave by kill -9.
+"""Crash-safe files in the data folder, which several servers may share.
 
-A file changes only by rename, after its bytes are on disk. Locks are ``flock``, and die with their holder.
-All of this blocks on the disk.
+A file changes only by rename, after its bytes are on disk. Every function blocks.
 """
 
 import contextlib
-import fcntl
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 import msgspec
 
@@ -39,7 +38,7 @@ def storing(what: str) -> Iterator[None]:
 
 
 def read_record(path: Path, kind: type[_Kind]) -> _Kind:
-    """A missing file reads as the defaults."""
+    """Reads a record. A missing file gives the defaults."""
     try:
         text = path.read_bytes()
         version = msgspec.json.decode(text, type=Record).format_version
@@ -55,7 +54,7 @@ def read_record(path: Path, kind: type[_Kind]) -> _Kind:
 
 
 def write_record(path: Path, record: Record) -> None:
-    """The caller holds the folder's lock, so one name for the partial file will do and none pile up."""
+    """Replaces a record atomically. The caller must hold the folder's lock, as the partial file is shared."""
     partial = path.with_name(".partial")
     partial.write_bytes(msgspec.json.encode(record))
     publish(partial, path)
@@ -82,30 +81,6 @@ def make_folder(folder: Path) -> None:
         flush(folder.parent)
 
 
-def lock_folder(folder: Path, mode: int = fcntl.LOCK_EX) -> BinaryIO:
-    """Closing the result unlocks. With LOCK_NB, raises BlockingIOError if another holds the lock."""
-    return _locked((folder / ".lock").open("a+b"), mode)
-
-
-def hold(path: Path) -> BinaryIO:
-    """Marks a file as in use, for every server, until the result is closed."""
-    return _locked(path.open("rb"), fcntl.LOCK_SH)
-
-
-def is_held(path: Path) -> bool:
-    try:
-        _locked(path.open("r+b"), fcntl.LOCK_EX | fcntl.LOCK_NB).close()  # NFS needs it writable
-    except FileNotFoundError:
-        return False
-    except BlockingIOError:
-        return True
-    return False
-
-
-def _locked(file: BinaryIO, mode: int) -> BinaryIO:
-    try:
-        fcntl.flock(file, mode)
-    except OSError:
-        file.close()
-        raise
-    return file
+def sha256(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()

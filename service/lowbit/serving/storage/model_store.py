@@ -1,10 +1,9 @@
-"""What the disk says to serve: bundles in the served paths and the data folder, and each model's state.
+"""The models on disk: bundles in the served paths and the data folder, and each model's stored state.
 
 Under the data folder, ``models/NAME/`` holds uploads as ``VERSION.lowbit``, beside ``state.json``.
 """
 
 import contextlib
-import fcntl
 import functools
 import logging
 from collections import defaultdict
@@ -16,16 +15,15 @@ from msgspec.structs import replace
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.errors import BundleError, InvalidInputError, LowbitError
-from lowbit.serving.settings import Settings
-from lowbit.serving.storage import files
+from lowbit.serving.storage import files, locks
 from lowbit.serving.storage.discovery import Source, check_model_name, discover, versions_in
-from lowbit.serving.telemetry.logs import Complaint
+from lowbit.serving.telemetry.logs import ErrorLog
 
 _log = logging.getLogger(__name__)
 
 _STATE = "state.json"
 
-Stamp = tuple[int, ...]
+FileStamp = tuple[int, ...]
 
 
 class ModelState(files.Record, frozen=True):
@@ -36,10 +34,10 @@ class ModelState(files.Record, frozen=True):
 
 
 @dataclass(frozen=True)
-class Found:
+class BundleFile:
     source: Source
     uploaded: bool
-    stamp: Stamp
+    stamp: FileStamp
     """Changes whenever the file does."""
     digest: str | None
     """None if the file cannot be read as a bundle."""
@@ -48,13 +46,13 @@ class Found:
 @dataclass(frozen=True)
 class Listing:
     name: str
-    versions: dict[int, Found] = field(default_factory=dict)
+    versions: dict[int, BundleFile] = field(default_factory=dict)
     state: ModelState = field(default_factory=ModelState)
     problem: str | None = None
     """Why the model's state is unknown."""
 
     @property
-    def wanted(self) -> dict[int, Found]:
+    def wanted(self) -> dict[int, BundleFile]:
         return {number: found for number, found in self.versions.items() if number not in self.state.unloaded}
 
     @property
@@ -62,15 +60,15 @@ class Listing:
         return max([self.state.last_version, *self.versions])
 
 
-class Shelf:
+class ModelStore:
     """Its methods block on the disk; call them in a thread."""
 
-    def __init__(self, settings: Settings) -> None:
-        """Raises for a wrong path. One that goes wrong later keeps its last listing."""
-        self._paths = settings.paths
-        self._root = settings.data_dir.absolute() / "models"
+    def __init__(self, paths: tuple[Path, ...], data_dir: Path) -> None:
+        """Raises for a wrong path. If one becomes unreadable later, the last listing of the paths is kept."""
+        self._paths = paths
+        self._root = data_dir.absolute() / "models"
         self._served = discover(self._paths)
-        self._complaint = Complaint(_log, "Ignoring changes to the served paths")
+        self._errors = ErrorLog(_log, "Ignoring changes to the served paths")
 
     def list_all(self) -> dict[str, Listing]:
         served = self._discover()
@@ -83,20 +81,24 @@ class Shelf:
         return self._listing(name, self._discover()[name])
 
     def try_lock(self, name: str) -> BinaryIO | None:
-        """The right to change a model, among all servers; None while another has it."""
+        """Locks a model among all servers, or returns None if another holds its lock."""
         with files.storing(f"model {name!r}"):
             files.make_folder(self._folder(name))
             with contextlib.suppress(BlockingIOError):
-                return files.lock_folder(self._folder(name), fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return locks.lock_folder(self._folder(name), wait=False)
         return None
 
     def write_state(self, name: str, state: ModelState) -> None:
         with files.storing(f"the state of {name!r}"):
             files.write_record(self._folder(name) / _STATE, state)
 
-    def raise_last_version(self, name: str, version: int) -> None:
-        state = files.read_record(self._folder(name) / _STATE, ModelState)
-        self.write_state(name, replace(state, last_version=max(version, state.last_version)))
+    def reserve_versions(self, name: str, last_version: int) -> None:
+        """Keeps uploads from taking these numbers, even if the served files that have them are removed."""
+        with contextlib.suppress(LowbitError):
+            if lock := self.try_lock(name):
+                with lock:
+                    state = files.read_record(self._folder(name) / _STATE, ModelState)
+                    self.write_state(name, replace(state, last_version=max(last_version, state.last_version)))
 
     def put(self, name: str, version: int, staged: Path) -> Source:
         source = Source(name, version, self._folder(name) / f"{version}.lowbit")
@@ -114,11 +116,8 @@ class Shelf:
         return self._root / name
 
     def _discover(self) -> defaultdict[str, list[Source]]:
-        try:
+        with self._errors.catching(InvalidInputError):
             self._served = discover(self._paths)
-            self._complaint.clear()
-        except InvalidInputError as error:
-            self._complaint.make(error)
         by_name = defaultdict(list)
         for source in self._served:
             by_name[source.name].append(source)
@@ -138,18 +137,18 @@ class Shelf:
             return Listing(name, versions, problem=str(error))
 
 
-def _inspect(source: Source, uploaded: bool) -> Found:
+def _inspect(source: Source, uploaded: bool) -> BundleFile:
     try:
         status = source.path.stat()
     except OSError:
-        return Found(source, uploaded, (), None)
+        return BundleFile(source, uploaded, (), None)
     stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     try:
-        return Found(source, uploaded, stamp, _digest(source.path, stamp))
+        return BundleFile(source, uploaded, stamp, _digest(source.path, stamp))
     except BundleError:
-        return Found(source, uploaded, stamp, None)
+        return BundleFile(source, uploaded, stamp, None)
 
 
 @functools.lru_cache(maxsize=4096)
-def _digest(path: Path, _: Stamp) -> str:
+def _digest(path: Path, _: FileStamp) -> str:
     return open_bundle(path, verify=False).digest

@@ -1,15 +1,15 @@
-"""Folders for what is still being written. Those of a server that was killed are swept away."""
+"""Temporary folders in the data folder, for files being written. Those of a killed server are deleted."""
 
 import asyncio
 import contextlib
-import fcntl
 import secrets
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import BinaryIO
 
-from lowbit.serving.storage.files import is_held, lock_folder, make_folder, storing
+from lowbit.serving.storage.files import make_folder, storing
+from lowbit.serving.storage.locks import FOLDER_LOCK, is_held, lock_folder
 
 
 class Staging:
@@ -18,7 +18,7 @@ class Staging:
 
     @contextlib.asynccontextmanager
     async def folder(self) -> AsyncIterator[Path]:
-        """Move out what should stay. The folder itself may be moved, and counts as in use until the end."""
+        """A new folder, locked during the block and deleted after it. Move it or its files to keep them."""
         path, lock = await asyncio.to_thread(self._create)
         with lock:
             try:
@@ -35,11 +35,11 @@ class Staging:
         self.sweep()
         with storing("a new file"):
             make_folder(self._root)
-            with lock_folder(self._root, fcntl.LOCK_SH):  # or a sweep could come between the next steps
+            with lock_folder(self._root, shared=True):  # or a sweep could come between the next steps
                 path = self._root / secrets.token_hex(8)
                 path.mkdir()
                 return path, lock_folder(path)
 
 
 def unused_folders(root: Path) -> list[Path]:
-    return [folder for folder in root.glob("[!.]*") if not is_held(folder / ".lock")]
+    return [folder for folder in root.glob("[!.]*") if not is_held(folder / FOLDER_LOCK)]

@@ -1,15 +1,13 @@
 """The written values of one model's variables, in ``variables/NAME/DIGEST/`` under the data folder.
 
 ``index.json`` names a file for each, laid out like the variable's bundle member. A file never changes.
-Servers hold the ones that their workers use, and the last to let go of a replaced one deletes it.
+Servers lock the files that their workers use, and the last to unlock a replaced one deletes it.
 """
 
 import contextlib
-import fcntl
 import hashlib
 import secrets
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,7 +15,7 @@ import msgspec
 import numpy as np
 
 from lowbit.serving.errors import StorageError
-from lowbit.serving.storage import files
+from lowbit.serving.storage import files, locks
 
 
 class _Entry(msgspec.Struct, frozen=True):
@@ -29,13 +27,7 @@ class _Index(files.Record, frozen=True):
     values: dict[str, _Entry] = msgspec.field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class HeldValue:
-    path: Path
-    file: BinaryIO
-
-
-class ValueStore:
+class VariableStore:
     """Its methods block on the disk; call them in a thread."""
 
     def __init__(self, data_dir: Path, model_name: str, digest: str) -> None:
@@ -48,34 +40,35 @@ class ValueStore:
             (scratch / entry.file).write_bytes(stored.data)
             files.flush(scratch / entry.file)  # the slow part, outside the lock
             files.make_folder(self._folder)
-            with files.lock_folder(self._folder):
+            with locks.lock_folder(self._folder):
                 values = {**self._read(), name: entry}
                 files.publish(scratch / entry.file, self._folder / entry.file)
                 files.write_record(self._index_path, _Index(values=values))
 
     def reset(self, name: str) -> None:
         if name in self._read():
-            with files.storing(f"variable {name!r}"), files.lock_folder(self._folder):
+            with files.storing(f"variable {name!r}"), locks.lock_folder(self._folder):
                 values = {other: entry for other, entry in self._read().items() if other != name}
                 files.write_record(self._index_path, _Index(values=values))
 
-    def hold_current(self, held: Mapping[str, HeldValue]) -> dict[str, HeldValue]:
-        """The current values, reusing those of ``held`` that still are. New ones are verified."""
-        if self._paths(self._read()) == {name: value.path for name, value in held.items()}:
+    def hold_current(self, held: Mapping[str, BinaryIO]) -> dict[str, BinaryIO]:
+        """Locks and verifies the current values' files. Those already in ``held`` are reused."""
+        before = {name: Path(file.name) for name, file in held.items()}
+        if self._paths(self._read()) == before:
             return dict(held)
         try:
             with contextlib.ExitStack() as on_failure:
-                with files.lock_folder(self._folder, fcntl.LOCK_SH):
+                with locks.lock_folder(self._folder, shared=True):
                     entries = self._read()
                     paths = self._paths(entries)
-                    kept = {name: value for name, value in held.items() if paths.get(name) == value.path}
+                    kept = {name: value for name, value in held.items() if paths.get(name) == before[name]}
                     new = {
-                        name: HeldValue(path, on_failure.enter_context(files.hold(path)))
+                        name: on_failure.enter_context(locks.hold(path))
                         for name, path in paths.items()
                         if name not in kept
                     }
-                for name, value in new.items():
-                    if _sha256(value.path) != entries[name].sha256:
+                for name in new:
+                    if files.sha256(paths[name]).hex() != entries[name].sha256:
                         raise self._damaged(f"{name!r} does not match its checksum")
                 on_failure.pop_all()
         except OSError as error:
@@ -83,15 +76,15 @@ class ValueStore:
         return kept | new
 
     def prune(self) -> None:
-        with contextlib.suppress(OSError, StorageError), files.lock_folder(self._folder):
+        with contextlib.suppress(OSError, StorageError), locks.lock_folder(self._folder):
             for path in set(self._folder.glob("*.bin")) - set(self._paths(self._read()).values()):
-                if not files.is_held(path):
+                if not locks.is_held(path):
                     path.unlink()
 
     def discard(self) -> None:
         """Forgets every value, unless a server still answers with one."""
-        with contextlib.suppress(OSError), files.lock_folder(self._folder):
-            if not any(map(files.is_held, self._folder.glob("*.bin"))):
+        with contextlib.suppress(OSError), locks.lock_folder(self._folder):
+            if not any(map(locks.is_held, self._folder.glob("*.bin"))):
                 self._index_path.unlink()
         self.prune()
 
@@ -106,8 +99,3 @@ class ValueStore:
             f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or"
             " delete it to go back to the compiled values."
         )
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,7 +1,9 @@
 """Log lines on stderr: JSON for collectors, or text for people. Pass ``extra={"fields": {...}}`` for more."""
 
+import contextlib
 import logging
 import sys
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import msgspec
@@ -36,19 +38,21 @@ def configure_logging(log_format: str) -> None:
     logging.getLogger("lowbit").setLevel(logging.INFO)
 
 
-class Complaint:
-    """For a loop that keeps trying: a lasting problem is logged once."""
+class ErrorLog:
+    """Logs the errors of a step that is retried, but not the same error twice in a row."""
 
     def __init__(self, log: logging.Logger, consequence: str) -> None:
         self._log = log
         self._consequence = consequence
         self._last = ""
 
-    def make(self, error: Exception) -> None:
-        if str(error) != self._last:
-            bug = None if isinstance(error, LowbitError) else error
-            self._log.warning("%s: %s", self._consequence, error, exc_info=bug)
-        self._last = str(error)
-
-    def clear(self) -> None:
-        self._last = ""
+    @contextlib.contextmanager
+    def catching(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+            self._last = ""
+        except kind as error:
+            if str(error) != self._last:
+                bug = None if isinstance(error, LowbitError) else error
+                self._log.warning("%s: %s", self._consequence, error, exc_info=bug)
+            self._last = str(error)

@@ -15,7 +15,7 @@ _ROWS_BOUNDS = tuple(float(2**power) for power in range(10))
 
 
 class Distribution:
-    """A histogram of everything, and the latest values for exact percentiles."""
+    """A histogram of all values, and the latest of them for exact percentiles."""
 
     def __init__(self, bounds: Sequence[float]) -> None:
         self.bounds = bounds

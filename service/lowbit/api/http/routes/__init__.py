@@ -1,1 +1,1 @@
-"""Thin routes. Each sits on a router that names the key it needs."""
+"""The FastAPI routes. Each router states the key that its routes need."""

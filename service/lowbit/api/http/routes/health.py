@@ -1,11 +1,11 @@
-"""What probes and scrapers call. None of it needs a key."""
+"""Health and metrics routes. They need no key."""
 
 from fastapi import Response
 from prometheus_client import generate_latest
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse
 
-from lowbit.api.http.routes.routing import ModelOf, ServiceOf, make_router, model_route
+from lowbit.api.http.routes.dependencies import ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import protocol as schemas
 
 router = make_router("health", role=None)

@@ -1,26 +1,37 @@
 """Jobs: inference and compiles that are stored first and run later."""
 
+import asyncio
+import pathlib
 import re
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import Depends, Header, Path, Query, Request, Response
 
 from lowbit.api.access import Role
-from lowbit.api.errors import describe, error_from_code, status_of
-from lowbit.api.http.inference import check_request, timeout_seconds
+from lowbit.api.http.errors import describe, error_from_code, status_of
+from lowbit.api.http.inference import read_request
 from lowbit.api.http.reply import JSON_TYPE, Reply
+from lowbit.api.http.routes.dependencies import (
+    ExchangeOf,
+    ModelOf,
+    NameOf,
+    ServiceOf,
+    make_router,
+    model_route,
+)
 from lowbit.api.http.routes.repository import MODEL_PATH
-from lowbit.api.http.routes.routing import ExchangeOf, ModelOf, NameOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import management as bodies
 from lowbit.api.http.schemas import protocol as schemas
-from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
-from lowbit.api.http.uploads import UPLOAD_FLAG, receive_form
+from lowbit.api.http.tensors import tensor_reply
+from lowbit.api.http.uploads import receive_form
+from lowbit.api.http.wire.json_text import object_text
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import JobCancelledError, JobNotFinishedError
-from lowbit.serving.jobs import payloads
-from lowbit.serving.jobs.compiling import CALIBRATION_FILE, MODEL_FILE, OPTIONS_FILE
-from lowbit.serving.jobs.inferring import off_loop_if_large
+from lowbit.serving.inference import Inference
+from lowbit.serving.jobs.compile import CALIBRATION_FILE, MODEL_FILE
+from lowbit.serving.jobs.payloads import JobOptions
 from lowbit.serving.jobs.records import Job, State
 from lowbit.serving.storage.discovery import check_model_name
 
@@ -28,6 +39,7 @@ router = make_router("jobs", Role.CALLER)
 admin_router = make_router("jobs", Role.ADMIN)
 
 _MAX_WAIT_SECONDS = 60
+_OPTIONS_FILE = "options.json"
 _MAX_OPTIONS_BYTES = 256 << 10
 _KEY = re.compile(r"[ -~]{1,200}")
 _FILE = {"type": "string", "format": "binary"}
@@ -75,21 +87,13 @@ async def submit(
     service: ServiceOf,
     request: Request,
     response: Response,
-) -> bodies.Job:
+) -> bodies.JobStatus:
     """Takes the body of `infer`. The job stays with this version's weights."""
-    settings = service.settings
-    model.check_ready()
-    with model.admission.admit(
-        exchange.declared_bytes(settings.max_body_bytes, "--max-body-bytes")
-    ) as ticket:
-        envelope = await read_envelope(exchange, settings, ticket.charge)
-        terms = payloads.Terms(
-            envelope.id,
-            {name: envelope.wants_binary(name) for name in check_request(envelope, model)},
-            timeout_seconds(envelope, settings.job_timeout_seconds),
-        )
-        feeds = await decode_tensors(envelope, ticket.charge)
-        job = await service.jobs.submit(model, terms, feeds, key, "version" in request.path_params)
+    with Inference(model, service.jobs.timeout_seconds, background=True) as inference:
+        envelope, feeds = await read_request(exchange, inference)
+        outputs = {name: envelope.wants_binary(name) for name in inference.outputs}
+        options = JobOptions(envelope.id, outputs, inference.timeout_seconds)
+        job = await service.jobs.submit(model, options, feeds, key, "version" in request.path_params)
     return _accepted(job, request, response)
 
 
@@ -101,22 +105,23 @@ async def submit(
 )
 async def compile_model(
     name: NameOf, key: _KeyOf, exchange: ExchangeOf, service: ServiceOf, request: Request, response: Response
-) -> bodies.Job:
+) -> bodies.JobStatus:
     """A job that compiles an ONNX model, stores it as the next version and loads it."""
     check_model_name(name)
-    max_bytes = service.settings.max_upload_bytes
-    exchange.declared_bytes(max_bytes, UPLOAD_FLAG)
+    exchange.expect_upload()
+    max_bytes = exchange.limits.max_upload_bytes
     async with service.staging.folder() as folder:
         fields = {
             "model": (folder / MODEL_FILE, max_bytes),
-            "options": (folder / OPTIONS_FILE, _MAX_OPTIONS_BYTES),
+            "options": (folder / _OPTIONS_FILE, _MAX_OPTIONS_BYTES),
             "calibration": (folder / CALIBRATION_FILE, max_bytes),
         }
-        if "model" not in await receive_form(exchange, service.settings, fields):
+        if "model" not in await receive_form(exchange, fields):
             raise InvalidInputError(
                 "The form has no field model; send the ONNX file as -F model=@model.onnx."
             )
-        job = await service.jobs.submit_compile(name, folder, key)
+        options = await asyncio.to_thread(_read_options, folder / _OPTIONS_FILE)
+        job = await service.jobs.submit_compile(name, folder, options, key)
     return _accepted(job, request, response)
 
 
@@ -141,7 +146,7 @@ async def read_job(
     exchange: ExchangeOf,
     service: ServiceOf,
     wait: Annotated[float, Query(ge=0, description="Seconds; over 60 counts as 60.")] = 0,
-) -> bodies.Job:
+) -> bodies.JobStatus:
     """Answers as soon as the job has finished, or after `wait`."""
     return _describe(await service.jobs.wait(id, min(wait, _MAX_WAIT_SECONDS), exchange.wait))
 
@@ -158,25 +163,37 @@ async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None)
         raise JobNotFinishedError(
             f"The job is still {job.state}; wait for it with GET /v2/jobs/{id}?wait=30."
         )
-    result = await service.jobs.result(job)
     if job.kind == "compile":
-        return Reply([result], [JSON_TYPE])
-    terms, outputs = await off_loop_if_large(len(result), lambda: payloads.unpack(result))
+        return Reply([await service.jobs.result(job)], [JSON_TYPE])
+    options, outputs = await service.jobs.outputs(job)
     fields = {
         "model_name": job.model_name,
         "model_version": str(job.model_version),
-        "id": job.id if terms.id is None else terms.id,
+        "id": job.id if options.id is None else options.id,
     }
-    return await tensor_reply(fields, outputs, lambda name: terms.outputs[name] if binary is None else binary)
+    return await tensor_reply(
+        fields, outputs, lambda name: options.outputs[name] if binary is None else binary
+    )
 
 
 @router.delete("/v2/jobs/{id}")
-async def cancel_job(id: _IdOf, service: ServiceOf) -> bodies.Job:
+async def cancel_job(id: _IdOf, service: ServiceOf) -> bodies.JobStatus:
     """A job that has finished, or a compile that is already loading its bundle, is left as it is."""
     return _describe(await service.jobs.cancel(id))
 
 
-def _accepted(job: Job, request: Request, response: Response) -> bodies.Job:
+def _read_options(path: pathlib.Path) -> dict[str, Any]:
+    try:
+        return msgspec.json.decode(
+            object_text(path.read_bytes() if path.exists() else b""), type=dict[str, Any]
+        )
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InvalidInputError(
+            f'The field options is not a JSON object ({error}); send one such as {{"precision": "fp8"}}.'
+        ) from None
+
+
+def _accepted(job: Job, request: Request, response: Response) -> bodies.JobStatus:
     response.headers["Location"] = f"{request.scope.get('root_path', '').rstrip('/')}/v2/jobs/{job.id}"
     return _describe(job)
 
@@ -185,12 +202,12 @@ def _error_of(job: Job) -> LowbitError:
     return error_from_code(job.error_code or "", job.error_message or "")
 
 
-def _describe(job: Job) -> bodies.Job:
+def _describe(job: Job) -> bodies.JobStatus:
     failure = None
     if job.state == "failed":
         error = _error_of(job)
         failure = bodies.JobError(error=describe(error), code=error.code, status=status_of(error))
-    return bodies.Job(
+    return bodies.JobStatus(
         id=job.id,
         state=job.state,
         kind=job.kind,

@@ -1,4 +1,4 @@
-"""Describing and calling models."""
+"""Routes for inference, and for a model's metadata, configuration and report."""
 
 import asyncio
 from importlib import metadata
@@ -11,21 +11,17 @@ from starlette.responses import HTMLResponse
 from lowbit.api.access import Role
 from lowbit.api.http import inference
 from lowbit.api.http.reply import JSON_TYPE, Reply
-from lowbit.api.http.routes.routing import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
+from lowbit.api.http.routes.dependencies import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import protocol as schemas
-from lowbit.api.http.wire.datatypes import DATATYPES
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.kernels.library import active_isa
 from lowbit.report.data import read_report
 from lowbit.report.page import render_page
+from lowbit.serving.datatypes import DATATYPES
 
 router = make_router("models", Role.CALLER)
 
-try:
-    VERSION = metadata.version("lowbit")
-except metadata.PackageNotFoundError:  # run from a source tree
-    VERSION = "unknown"
-
+VERSION = metadata.version("lowbit")
 _PLATFORM = "onnx_onnxv1"
 _EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
 _PAGE_HEADERS = {
@@ -69,15 +65,15 @@ async def model_config(model: ModelOf, service: ServiceOf) -> schemas.ModelConfi
         "precision": model.manifest.precision,
         "digest": model.bundle.digest,
         "size_bytes": model.bundle.size_bytes,
-        "threads": model.pool.plan.load.threads,
-        "max_workers": model.pool.plan.max_workers,
-        "batches_per_step": service.settings.batches_per_step,
+        "threads": model.pool.config.load.threads,
+        "max_workers": model.pool.config.max_workers,
+        "batches_per_step": service.settings.workers.batches_per_step,
     }
     return schemas.ModelConfig(
         name=model.name,
         platform=_PLATFORM,
         backend="lowbit",
-        max_batch_size=service.settings.max_batch_size if model.batching else 0,
+        max_batch_size=model.max_batch_size if model.batching else 0,
         input=[describe(spec) for spec in model.manifest.inputs],
         output=[describe(spec) for spec in model.manifest.outputs],
         instance_group=[{"kind": "KIND_CPU", "count": len(model.pool.ready)}],
@@ -105,12 +101,12 @@ async def model_report(model: ModelOf, format: Literal["json", "html"] = "json")
     "POST",
     "/infer",
     openapi_extra=schemas.envelope_body(schemas.INFERENCE_EXAMPLE),
-    responses=schemas.envelope_responses(schemas.ANSWER_EXAMPLE),
+    responses=schemas.envelope_responses(schemas.RESPONSE_EXAMPLE),
 )
-async def infer(model: ModelOf, exchange: ExchangeOf, service: ServiceOf) -> Response:
+async def infer(model: ModelOf, exchange: ExchangeOf) -> Response:
     """Runs the model. Its metadata gives the names, types and shapes to send."""
-    # The gate calls the same handler directly, unless the app is mounted under a prefix.
-    return await inference.infer(exchange, model, service.settings)
+    # The middleware calls the same handler directly, unless the app is mounted under a prefix.
+    return await inference.infer(exchange, model)
 
 
 def _sizes(spec: TensorSpec) -> list[int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from starlette.responses import FileResponse
 
-from lowbit.api.http.routes.routing import make_router
+from lowbit.api.http.routes.dependencies import make_router
 from lowbit.serving.errors import NotFoundError
 
 router = make_router("pages", None)

@@ -1,4 +1,4 @@
-"""The tensor routes: quantise, dequantise and select a scale, through the public Python functions."""
+"""The tensor routes: quantize, dequantize and select a scale, through the public Python functions."""
 
 import asyncio
 import contextlib
@@ -11,20 +11,21 @@ from fastapi import Request, Response
 
 from lowbit.api.access import Role
 from lowbit.api.http.exchange import Exchange
-from lowbit.api.http.routes.routing import ExchangeOf, ServiceOf, make_router
+from lowbit.api.http.routes.dependencies import ExchangeOf, make_router
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
-from lowbit.api.http.wire.datatypes import DTYPES
-from lowbit.api.http.wire.envelope import Parameters
+from lowbit.api.http.wire.request import Parameters
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.fp8 import fp8_format, from_fp8, to_fp8
 from lowbit.formats.casts.groups import group_dequantize, group_quantize
 from lowbit.formats.casts.scale import select_scale
+from lowbit.formats.int4 import Int4
 from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
+from lowbit.serving.datatypes import DTYPES
 from lowbit.serving.errors import DeadlineError, QueueFullError, TooLargeError
 from lowbit.serving.scheduling.admission import Admission
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import QueueLimits
 
 router = make_router("tensors", Role.CALLER)
 
@@ -32,33 +33,33 @@ _INT4_TENSORS = ("packed", "scale", "bias")
 _PROTOCOL_PARAMETERS = ("binary_data_output", "priority", "timeout")
 
 _Answer = tuple[Tensors, Parameters]
-_Operation = Callable[[Tensors, Parameters, Settings], _Answer]
+_Operation = Callable[[Tensors, Parameters, int], _Answer]
 
 
-def _quantize(tensors: Tensors, options: Parameters, _: Settings) -> _Answer:
+def _quantize(tensors: Tensors, options: Parameters, _: int) -> _Answer:
     name = _format(options.pop("format", "e4m3fnuz"))
-    if name == "int4":
-        _expect("Quantising to int4", tensors, ("x",), options, ("group_size",))
+    if name == Int4.name:
+        _expect("Quantizing to int4", tensors, ("x",), options, ("group_size",))
         parts = group_quantize(tensors["x"], **options)
         return dict(zip(_INT4_TENSORS, parts, strict=True)), {"format": name}
-    _expect("Quantising to fp8", tensors, ("x",), options, ("log2_scale", "nan_on_overflow"))
+    _expect("Quantizing to fp8", tensors, ("x",), options, ("log2_scale", "nan_on_overflow"))
     codes = to_fp8(tensors["x"], name, **options).view(np.uint8)
     return {"x": codes}, {"format": name, "log2_scale": options.get("log2_scale", 0)}
 
 
-def _dequantize(tensors: Tensors, options: Parameters, settings: Settings) -> _Answer:
-    name = _format(options.pop("format", "int4" if "packed" in tensors else "e4m3fnuz"))
-    if name == "int4":
-        _expect("Dequantising int4", tensors, _INT4_TENSORS, options, ())
-        _check_output(tensors["packed"].size * 4 * np.dtype(np.float16).itemsize, settings)
+def _dequantize(tensors: Tensors, options: Parameters, max_bytes: int) -> _Answer:
+    name = _format(options.pop("format", Int4.name if "packed" in tensors else "e4m3fnuz"))
+    if name == Int4.name:
+        _expect("Dequantizing int4", tensors, _INT4_TENSORS, options, ())
+        _check_output(tensors["packed"].size * 4 * np.dtype(np.float16).itemsize, max_bytes)
         return {"x": group_dequantize(**tensors)}, {}
-    _expect("Dequantising fp8", tensors, ("x",), options, ("log2_scale", "dtype"))
+    _expect("Dequantizing fp8", tensors, ("x",), options, ("log2_scale", "dtype"))
     dtype = _float_type(options.pop("dtype", "float32"))
-    _check_output(tensors["x"].size * dtype.itemsize, settings)
+    _check_output(tensors["x"].size * dtype.itemsize, max_bytes)
     return {"x": from_fp8(tensors["x"], dtype, format=name, **options)}, {}
 
 
-def _scale(tensors: Tensors, options: Parameters, _: Settings) -> _Answer:
+def _scale(tensors: Tensors, options: Parameters, _: int) -> _Answer:
     name = options.pop("format", None)
     _expect("Selecting a scale", tensors, ("x",), options, ("method",))
     return {}, dataclasses.asdict(select_scale(tensors["x"], name, **options))
@@ -66,7 +67,7 @@ def _scale(tensors: Tensors, options: Parameters, _: Settings) -> _Answer:
 
 def _format(name: Any) -> str:
     try:
-        return "int4" if name == "int4" else fp8_format(name).name
+        return Int4.name if name == Int4.name else fp8_format(name).name
     except InvalidInputError as error:
         raise InvalidInputError(f"{str(error).removesuffix('.')}, or int4.") from None
 
@@ -81,7 +82,7 @@ def _float_type(name: Any) -> np.dtype:
 def _expect(
     task: str, tensors: Tensors, names: tuple[str, ...], options: Parameters, known: tuple[str, ...]
 ) -> None:
-    """A misspelt option is refused, since ignoring it would give plausible and wrong numbers."""
+    """Checks input and option names. Ignoring a misspelt option would give plausible, wrong numbers."""
     if set(tensors) != set(names):
         raise InvalidInputError(f"{task} takes the inputs {list(names)}, not {list(tensors)}.")
     for option in options:
@@ -89,34 +90,35 @@ def _expect(
             raise InvalidInputError(f"{task} has no parameter {option!r}; it takes {['format', *known]}.")
 
 
-def _check_output(size_bytes: int, settings: Settings) -> None:
-    if size_bytes > settings.max_tensor_bytes:
+def _check_output(size_bytes: int, max_bytes: int) -> None:
+    if size_bytes > max_bytes:
         raise TooLargeError(
-            f"The result would take {size_bytes} bytes and the limit is {settings.max_tensor_bytes};"
+            f"The result would take {size_bytes} bytes and the limit is {max_bytes};"
             " split the input or raise --max-tensor-bytes."
         )
 
 
-class _Queue:
-    """The three routes share one queue with a model's limits, and leave half of the CPUs to the models."""
+class TensorQueue:
+    """The tensor routes' shared queue. It has a model's limits, and uses at most half of the CPUs."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.admission = Admission(settings.max_queue_requests, settings.max_queue_bytes)
+    def __init__(self, limits: QueueLimits) -> None:
+        self.admission = Admission(limits.max_queue_requests, limits.max_queue_bytes)
+        self._timeout_seconds = limits.request_timeout_seconds
         self._turns = asyncio.Semaphore(max(1, cpu_quota() // 2))
 
     @contextlib.asynccontextmanager
-    async def turn(self, exchange: Exchange, timeout_seconds: float) -> AsyncIterator[None]:
-        """Gives up at the deadline, or when the caller leaves."""
+    async def turn(self, exchange: Exchange) -> AsyncIterator[None]:
+        """Waits for a free CPU, until the deadline passes or the caller disconnects."""
         granted: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         acquiring = asyncio.create_task(self._turns.acquire())
         acquiring.add_done_callback(lambda _: None if granted.done() else granted.set_result(None))
         try:
             try:
-                async with asyncio.timeout(timeout_seconds):
+                async with asyncio.timeout(self._timeout_seconds):
                     await exchange.wait(granted)
             except TimeoutError:
                 raise DeadlineError(
-                    f"The request waited {timeout_seconds:g} s behind other tensors; retry it, or raise"
+                    f"The request waited {self._timeout_seconds:g} s behind other tensors; retry it, or raise"
                     " --request-timeout-seconds."
                 ) from None
             yield
@@ -125,25 +127,20 @@ class _Queue:
                 self._turns.release()
 
 
-async def _answer(
-    operation: _Operation, request: Request, exchange: Exchange, settings: Settings
-) -> Response:
-    state = request.app.state
-    if not hasattr(state, "tensor_queue"):
-        state.tensor_queue = _Queue(settings)
-    queue: _Queue = state.tensor_queue
-    expected_bytes = exchange.declared_bytes(settings.max_body_bytes, "--max-body-bytes")
+async def _answer(operation: _Operation, request: Request, exchange: Exchange) -> Response:
+    queue: TensorQueue = request.app.state.tensor_queue
+    max_bytes = exchange.limits.max_tensor_bytes
     try:
-        with queue.admission.admit(expected_bytes) as ticket:
-            envelope = await read_envelope(exchange, settings, ticket.charge)
+        with contextlib.closing(queue.admission.admit(exchange.declared_bytes())) as ticket:
+            envelope = await read_envelope(exchange, ticket.charge)
             options = {
                 name: value
                 for name, value in envelope.parameters.items()
                 if name not in _PROTOCOL_PARAMETERS and value is not None
             }
-            async with queue.turn(exchange, settings.request_timeout_seconds):
+            async with queue.turn(exchange):
                 inputs = await decode_tensors(envelope, ticket.charge)
-                outputs, parameters = await asyncio.to_thread(operation, inputs, options, settings)
+                outputs, parameters = await asyncio.to_thread(operation, inputs, options, max_bytes)
                 if unknown := [name for name in envelope.requested if name not in outputs]:
                     raise InvalidInputError(f"There is no output {unknown[0]!r}; ask for {list(outputs)}.")
                 wanted = {name: outputs[name] for name in envelope.requested or outputs}
@@ -171,24 +168,24 @@ _CHOSEN = {"format": "e4m3fnuz", "log2_scale": -4, "mse": 0.0}
 
 
 @router.post("/v2/quantize", **_example([_FLOATS], _SCALED, [_CODES], _SCALED))
-async def quantize(request: Request, exchange: ExchangeOf, service: ServiceOf) -> Response:
+async def quantize(request: Request, exchange: ExchangeOf) -> Response:
     """Rounds `x * 2^log2_scale` to an fp8 `format`, as UINT8 codes; `nan_on_overflow: false` saturates.
 
     With `format: "int4"`, packs the matrix `x` in groups of `group_size` to `packed`, `scale` and `bias`.
     """
-    return await _answer(_quantize, request, exchange, service.settings)
+    return await _answer(_quantize, request, exchange)
 
 
 @router.post("/v2/dequantize", **_example([_CODES], _SCALED | {"log2_scale": -1}, [_FLOATS], {}))
-async def dequantize(request: Request, exchange: ExchangeOf, service: ServiceOf) -> Response:
+async def dequantize(request: Request, exchange: ExchangeOf) -> Response:
     """Decodes the codes `x` of an fp8 `format` to `dtype`, times `2^log2_scale`.
 
     Given `packed`, `scale` and `bias` instead, decodes them to an FP16 matrix.
     """
-    return await _answer(_dequantize, request, exchange, service.settings)
+    return await _answer(_dequantize, request, exchange)
 
 
 @router.post("/v2/scale", **_example([_FLOATS], {"method": "mse"}, [], _CHOSEN))
-async def scale(request: Request, exchange: ExchangeOf, service: ServiceOf) -> Response:
+async def scale(request: Request, exchange: ExchangeOf) -> Response:
     """Selects the `log2_scale` for `x` by `method`, mse or amax, and the fp8 `format` unless it is given."""
-    return await _answer(_scale, request, exchange, service.settings)
+    return await _answer(_scale, request, exchange)

@@ -6,15 +6,17 @@ from collections.abc import AsyncIterator
 from typing import Annotated, BinaryIO, TypeVar
 
 from fastapi import Path, Response
+from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
 from starlette.responses import StreamingResponse
 
 from lowbit.api.access import Role
 from lowbit.api.http.exchange import Exchange
-from lowbit.api.http.routes.routing import ExchangeOf, NameOf, ServiceOf, make_router
+from lowbit.api.http.routes.dependencies import ExchangeOf, NameOf, ServiceOf, make_router
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.schemas.management import ChangeRequest, IndexEntry, IndexRequest, ModelVersions
-from lowbit.api.http.uploads import UPLOAD_FLAG, receive_file
+from lowbit.api.http.uploads import receive_file
+from lowbit.api.http.wire.json_text import object_text
 from lowbit.errors import InvalidInputError
 from lowbit.serving.errors import NotFoundError, TooLargeError
 from lowbit.serving.models.registry import Registry
@@ -70,10 +72,10 @@ async def unload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> Mode
 async def upload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> IndexEntry:
     """Stores a bundle as the next version, and answers once it is warm. The same bytes keep their version."""
     check_model_name(name)
-    exchange.declared_bytes(service.settings.max_upload_bytes, UPLOAD_FLAG)
+    exchange.expect_upload()
     async with service.staging.folder() as folder:
         staged = folder / f"{name}.lowbit"
-        await receive_file(exchange, service.settings, staged)
+        await receive_file(exchange, staged)
         version = await service.repository.add(name, staged)
     return _entry(service.registry, await service.repository.list_one(name), version)
 
@@ -104,24 +106,16 @@ async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
 
 
 async def _read_json(exchange: Exchange, kind: type[_Body]) -> _Body:
-    """Stock clients send no Content-Type, and may send no body."""
-    size_bytes = 0
-
-    def charge(piece_bytes: int) -> None:
-        nonlocal size_bytes
-        size_bytes += piece_bytes
-        if size_bytes > _MAX_REQUEST_BYTES:
+    """Parses a small JSON body. FastAPI cannot: stock clients send no Content-Type, or no body."""
+    body = bytearray()
+    async for piece in exchange.stream_body():
+        body += piece
+        if len(body) > _MAX_REQUEST_BYTES:
             raise TooLargeError("The body is too long for this route; upload a bundle with PUT instead.")
-
-    body = await exchange.read_body(charge)
     try:
-        return kind.model_validate_json(body.removeprefix(b"\xef\xbb\xbf").strip() or b"{}")
+        return kind.model_validate_json(object_text(body))
     except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "body"
-        raise InvalidInputError(
-            f"The request's {place} is wrong ({first['msg']}); see /docs for its form."
-        ) from None
+        raise RequestValidationError(error.errors()) from None
 
 
 async def _read_version(exchange: Exchange) -> int | None:

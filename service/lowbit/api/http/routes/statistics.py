@@ -3,7 +3,7 @@
 from fastapi import Request
 
 from lowbit.api.access import Role
-from lowbit.api.http.routes.routing import ModelOf, ServiceOf, make_router, model_route
+from lowbit.api.http.routes.dependencies import ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.telemetry.metrics import SUCCESS, Distribution

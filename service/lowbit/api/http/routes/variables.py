@@ -7,17 +7,17 @@ from typing import Annotated, Any
 from fastapi import Path, Query, Response
 
 from lowbit.api.access import Role
-from lowbit.api.http.routes.routing import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
+from lowbit.api.http.routes.dependencies import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.schemas.management import Variable, Variables
 from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
-from lowbit.api.http.uploads import UPLOAD_FLAG
-from lowbit.api.http.wire.datatypes import DATATYPES
-from lowbit.api.http.wire.envelope import Parameters
+from lowbit.api.http.wire.request import Parameters
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, tensor_forms
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
+from lowbit.formats.int4 import Int4
+from lowbit.serving.datatypes import DATATYPES
 from lowbit.serving.settings import Bytes
 
 router = make_router("variables", Role.ADMIN)
@@ -60,7 +60,7 @@ async def read_variable(
     parameters: dict[str, Any] = {"format": spec.format}
     if value.log2_scale is not None:
         parameters["log2_scale"] = value.log2_scale
-    if spec.format == "int4":
+    if spec.group_size:
         parameters["group_size"] = spec.group_size
     fields = {"model_name": model.name, "model_version": str(model.version), "parameters": parameters}
     return await tensor_reply(fields, dict(value.tensors), lambda _: binary)
@@ -78,17 +78,16 @@ async def write_variable(
     model: ModelOf, variable: _VariableOf, exchange: ExchangeOf, service: ServiceOf
 ) -> Variable:
     """Takes what a read returns, or floats to round. Answers once every worker has the value."""
-    spec, settings = model.variables.spec(variable), service.settings
+    spec, limits = model.variables.spec(variable), exchange.limits
     # A variable may be larger than any request; its own size is then the limit.
     values = math.prod(spec.shape)
-    max_tensor_bytes = Bytes(max(settings.max_tensor_bytes, values * _FLOAT64_BYTES))
-    limit = min(
-        (settings.max_body_bytes + values * _JSON_NUMBER_BYTES, "--max-body-bytes"),
-        (settings.max_upload_bytes, UPLOAD_FLAG),
+    max_tensor_bytes = Bytes(max(limits.max_tensor_bytes, values * _FLOAT64_BYTES))
+    exchange.limits = dataclasses.replace(limits, max_tensor_bytes=max_tensor_bytes)
+    exchange.size_limit = min(
+        (limits.max_body_bytes + values * _JSON_NUMBER_BYTES, "--max-body-bytes"),
+        (limits.max_upload_bytes, "--max-upload-bytes"),
     )
-    envelope = await read_envelope(
-        exchange, dataclasses.replace(settings, max_tensor_bytes=max_tensor_bytes), limit=limit
-    )
+    envelope = await read_envelope(exchange)
     log2_scale = _check_parameters(spec, envelope.parameters)
     tensors = await decode_tensors(envelope)
     value = Value({"x": tensors[spec.name]} if list(tensors) == [spec.name] else tensors, log2_scale)
@@ -114,8 +113,8 @@ def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
             f"A write has no parameter {name!r}; it takes format, group_size and log2_scale."
         )
     given = parameters.get("format", spec.format)
-    if spec.format in FP8_FORMATS and given != "int4":
-        given = fp8_format(given).name
+    if spec.format in FP8_FORMATS and given != Int4.name:
+        given = fp8_format(given).name  # it has several spellings
     if given != spec.format:
         raise InvalidInputError(
             f"Variable {spec.name!r} is {spec.format}, not {given!r}; send that format, or floats."

@@ -19,7 +19,7 @@ class JobError(Error):
     status: int = Field(description="The status with which the job's result answers.", examples=[400])
 
 
-class Job(BaseModel):
+class JobStatus(BaseModel):
     id: str
     state: State
     kind: Kind
@@ -36,7 +36,7 @@ class Job(BaseModel):
 
 
 class JobPage(BaseModel):
-    jobs: list[Job] = Field(description="Newest first.")
+    jobs: list[JobStatus] = Field(description="Newest first.")
     next: str | None = Field(description="Pass it as `after` for the next page; null on the last.")
 
 

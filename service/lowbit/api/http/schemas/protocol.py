@@ -1,10 +1,10 @@
-"""Bodies, as the OpenAPI document shows them. Tensor envelopes are parsed by ``wire``, not by these."""
+"""The Open Inference Protocol's bodies. Those with tensors are only described here; ``wire`` parses them."""
 
 from typing import Any
 
 from pydantic import BaseModel, Field
 
-from lowbit.api.http.wire.datatypes import DTYPES
+from lowbit.serving.datatypes import DTYPES
 
 
 class Error(BaseModel):
@@ -129,22 +129,22 @@ _TENSORS = {
 
 _EXAMPLE_TENSOR = {"datatype": "FP32", "shape": [1, 3], "data": [0.5, 1.5, 2.5]}
 INFERENCE_EXAMPLE = {"inputs": [{"name": "x", **_EXAMPLE_TENSOR}]}
-ANSWER_EXAMPLE = {"model_name": "m", "model_version": "1", "outputs": [{"name": "y", **_EXAMPLE_TENSOR}]}
-_ANSWER = _object(
+RESPONSE_EXAMPLE = {"model_name": "m", "model_version": "1", "outputs": [{"name": "y", **_EXAMPLE_TENSOR}]}
+_RESPONSE = _object(
     ["outputs"], model_name=_TEXT, model_version=_TEXT, id=_TEXT, parameters=_PARAMETERS, outputs=_TENSORS
 )
 
 
 def envelope_body(example: dict[str, Any]) -> dict[str, Any]:
-    """For a route's ``openapi_extra``."""
+    """Describes a request with tensors, for a route's ``openapi_extra``."""
     outputs = {"type": "array", "items": _object(["name"], name=_TEXT, parameters=_PARAMETERS)}
     schema = _object(["inputs"], id=_TEXT, parameters=_PARAMETERS, inputs=_TENSORS, outputs=outputs)
     return {"requestBody": {"required": True, "content": _content(schema, example)}}
 
 
 def envelope_responses(example: dict[str, Any]) -> dict[int | str, dict[str, Any]]:
-    """For a route's ``responses``."""
-    return {200: {"description": "The output tensors.", "content": _content(_ANSWER, example)}}
+    """Describes a reply with tensors, for a route's ``responses``."""
+    return {200: {"description": "The output tensors.", "content": _content(_RESPONSE, example)}}
 
 
 def job_result_responses() -> dict[int | str, dict[str, Any]]:
@@ -154,11 +154,11 @@ def job_result_responses() -> dict[int | str, dict[str, Any]]:
         model_version=_TEXT,
         report={"type": "object"},
     )
-    content = _content({"anyOf": [_ANSWER, compiled]}, ANSWER_EXAMPLE)
+    content = _content({"anyOf": [_RESPONSE, compiled]}, RESPONSE_EXAMPLE)
     return {200: {"description": "The output tensors, or what a compile made.", "content": content}}
 
 
 def optional_body(kind: type[BaseModel], example: dict[str, Any]) -> dict[str, Any]:
-    """For the ``openapi_extra`` of a route that reads its JSON itself."""
+    """Describes a JSON body that the route parses itself, for its ``openapi_extra``."""
     content = {"application/json": {"schema": kind.model_json_schema(), "example": example}}
     return {"requestBody": {"required": False, "content": content}}

@@ -1,7 +1,7 @@
 // One version of one model: its row in the table, and its recent history. All text is set as text.
 "use strict";
 
-const EVIDENCE = { calibration: "held-back samples", "made-up": "made-up inputs", nothing: "not measured" };
+const EVIDENCE = { calibration: "held-back samples", "made-up": "synthetic inputs", nothing: "not measured" };
 
 function size(bytes) {
   if (bytes == null) return "–";

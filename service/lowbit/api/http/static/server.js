@@ -3,7 +3,7 @@
 
 const TIMEOUT_MS = 10000;
 
-class Refusal extends Error {
+class HttpError extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -21,7 +21,7 @@ async function ask(path, method = "GET") {
   const reply = await fetch(path, { method, headers, cache: "no-store", signal: AbortSignal.timeout(TIMEOUT_MS) });
   if (reply.ok) return reply;
   const body = await reply.json().catch(() => ({}));
-  throw new Refusal(reply.status, body.error ?? `The server answered ${reply.status}.`);
+  throw new HttpError(reply.status, body.error ?? `The server answered ${reply.status}.`);
 }
 
 async function askJson(path, method) {

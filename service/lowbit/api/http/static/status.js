@@ -100,7 +100,7 @@ async function poll() {
     $("main").classList.remove("stale");
   } catch (error) {
     if (error.status === 401) return showLogin(true);
-    const refused = error instanceof Refusal;
+    const refused = error instanceof HttpError;
     showState(refused ? "error" : "unreachable", "bad", refused ? error.message : "Trying again every second.");
     $("main").classList.add("stale");
   } finally {

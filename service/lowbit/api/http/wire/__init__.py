@@ -1,1 +1,1 @@
-"""The tensor envelope of the Open Inference Protocol, in JSON and with binary tensors."""
+"""The Open Inference Protocol's HTTP bodies: a JSON envelope, and tensors inside it or as bytes after it."""

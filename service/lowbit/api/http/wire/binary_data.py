@@ -5,15 +5,15 @@ import struct
 
 import numpy as np
 
-from lowbit.api.http.wire.datatypes import DATATYPES
 from lowbit.errors import InvalidInputError
+from lowbit.serving.datatypes import DATATYPES
 
 _LENGTH = struct.Struct("<I")
 _COPY_BELOW_BYTES = 32 << 10  # a view takes longer to make than such a copy
 
 
 def decode_binary(name: str, data: memoryview, dtype: np.dtype, shape: tuple[int, ...]) -> np.ndarray:
-    """The result may be read-only and unaligned."""
+    """The array in these bytes. It may be a view of them, and so read-only and unaligned."""
     count = math.prod(shape)
     if dtype.hasobject:
         return np.array(_decode_strings(name, data, count), object).reshape(shape)

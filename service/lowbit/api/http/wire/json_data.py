@@ -1,7 +1,7 @@
 """A tensor's ``data`` in JSON.
 
-Numbers go a piece at a time, each in native code. No list of the whole tensor is ever built, and a thread
-that works through a large one lets go of the interpreter lock between pieces.
+Numbers are converted in pieces, so no Python list of the whole tensor is built, and a thread that converts
+a large one releases the interpreter lock between pieces.
 """
 
 import math
@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 import orjson
 
-from lowbit.api.http.wire.datatypes import DATATYPES
 from lowbit.errors import InvalidInputError
+from lowbit.serving.datatypes import DATATYPES
 
 _PIECE_BYTES = 64 << 10
 _PIECE_VALUES = 16 << 10
@@ -38,7 +38,7 @@ def decode_data(name: str, text: memoryview, dtype: np.dtype, shape: tuple[int, 
     nesting = []
     filled = 0
     for piece in _pieces(text):
-        values = _parse_piece(name, piece.translate(None, b"[]"), dtype) if count else _nothing(piece)
+        values = _parse_piece(name, piece.translate(None, b"[]"), dtype) if count else _empty_piece(piece)
         if filled + len(values) > count:
             raise _wrong_count(name, shape, "more")
         array[filled : filled + len(values)] = values
@@ -75,7 +75,7 @@ def _encode_piece(values: np.ndarray) -> bytes:
 
 
 def _pieces(text: memoryview) -> Iterator[bytes]:
-    """Each piece but the last ends with a comma."""
+    """Cuts the text after commas, so that no number is divided."""
     start = 0
     while start < len(text):
         comma = _COMMA.search(text, start + _PIECE_BYTES)
@@ -84,8 +84,8 @@ def _pieces(text: memoryview) -> Iterator[bytes]:
         start = end
 
 
-def _nothing(piece: bytes) -> np.ndarray:
-    """Stands for the values of an empty tensor's piece: none, unless it holds more than brackets."""
+def _empty_piece(piece: bytes) -> np.ndarray:
+    """The values in a piece of an empty tensor: none, or a dummy if it wrongly holds any."""
     return np.empty(1 if piece.translate(None, b"[], \t\r\n") else 0)
 
 

@@ -1,5 +1,6 @@
 """Checks and repairs on JSON text before it is parsed."""
 
+import codecs
 import re
 
 import numpy as np
@@ -35,9 +36,18 @@ def check_depth(text: memoryview, max_depth: int) -> None:
         depth, quotes = int(depths[-1]), int(quotes_so_far[-1])
 
 
+def object_text(text: bytes | bytearray) -> bytes:
+    """The text of an optional JSON object, for which blank text means an empty one."""
+    return _without_bom(text).strip() or b"{}"
+
+
+def _without_bom(text: bytes | bytearray | memoryview) -> bytes:
+    return bytes(text).removeprefix(codecs.BOM_UTF8)
+
+
 def repair(text: memoryview) -> bytes:
     """Makes JSON of what common tools write: a byte order mark, and NaN and Infinity without quotes."""
-    whole = bytes(text).removeprefix(b"\xef\xbb\xbf")
+    whole = _without_bom(text)
     if b"NaN" not in whole and b"Infinity" not in whole:
         return whole
     return _STRING_OR_NON_FINITE.sub(lambda match: b'"%b"' % match[1] if match[1] else match[0], whole)

@@ -1,4 +1,4 @@
-"""The tables, the same in SQLite and PostgreSQL. A change needs a new VERSION, and a way up from the last."""
+"""The tables, the same in SQLite and PostgreSQL. A change needs a new VERSION, and a migration."""
 
 import sqlalchemy as sql
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Table, Text
@@ -63,7 +63,7 @@ offers = Table(
 
 
 def prepare(connection: sql.Connection) -> None:
-    """The caller keeps other servers out meanwhile."""
+    """Creates the tables or checks their version. The caller must lock other servers out."""
     if not sql.inspect(connection).has_table(_versions.name):
         _metadata.create_all(connection)
         connection.execute(_versions.insert().values(version=VERSION))

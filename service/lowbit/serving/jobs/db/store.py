@@ -1,18 +1,19 @@
 """Adding, finding and cancelling jobs. Every method blocks, and is one transaction."""
 
 import dataclasses
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sql
 
-from lowbit.serving.errors import ConflictError, QueueFullError
-from lowbit.serving.jobs.database import Database
-from lowbit.serving.jobs.records import UNFINISHED, Job, Order, Outcome, State
-from lowbit.serving.jobs.schema import jobs, pieces
-from lowbit.serving.settings import Settings
+from lowbit.serving.errors import ConflictError, JobNotFoundError, QueueFullError
+from lowbit.serving.jobs.db.database import Database
+from lowbit.serving.jobs.db.schema import jobs, pieces
+from lowbit.serving.jobs.records import UNFINISHED, Job, NewJob, Outcome, State
+from lowbit.serving.settings import JobSettings
 
 _PIECE_BYTES = 4 << 20
+_IDS_AT_ONCE = 5000
 _ROW_BYTES = 1024  # a finished job with its indexes, so that tiny results add up too
 
 JOB_COLUMNS = [jobs.c[field.name] for field in dataclasses.fields(Job)]
@@ -20,25 +21,26 @@ IS_UNFINISHED = jobs.c.state.in_(UNFINISHED)
 
 
 class JobStore:
-    def __init__(self, database: Database, settings: Settings) -> None:
+    def __init__(self, database: Database, settings: JobSettings) -> None:
         self.database = database
-        self._settings = settings
+        self.settings = settings
 
-    def add(self, order: Order, payload: bytes) -> Job:
+    def add(self, new: NewJob, payload: bytes) -> Job:
         """The new job, or the earlier one that has its idempotency key."""
         try:
-            return self._add(order, payload)
+            return self._add(new, payload)
         except sql.exc.IntegrityError:  # another connection has just stored that key
-            return self._add(order, payload)
+            return self._add(new, payload)
 
-    def find(self, job_id: str) -> Job | None:
+    def find(self, job_id: str) -> Job:
         with self.database.reading() as connection:
             return self._find(connection, job_id)
 
     def read_result(self, job: Job) -> bytes:
-        """Empty if the job has just expired."""
         with self.database.reading() as connection:
-            return read_pieces(connection, [job.number])[job.number]
+            if not (result := read_pieces(connection, [job.number])[job.number]):
+                raise JobNotFoundError  # it has just expired
+            return result
 
     def page(self, model_name: str | None, state: State | None, before: int | None, limit: int) -> list[Job]:
         query = sql.select(*JOB_COLUMNS).order_by(jobs.c.number.desc()).limit(limit)
@@ -51,16 +53,18 @@ class JobStore:
         with self.database.reading() as connection:
             return [Job(*row) for row in connection.execute(query.where(self._unexpired(connection)))]
 
-    def unfinished_among(self, ids: Collection[str]) -> set[str]:
+    def unfinished_among(self, ids: Sequence[str]) -> set[str]:
+        query = sql.select(jobs.c.id).where(IS_UNFINISHED)
+        groups = (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
         with self.database.reading() as connection:
-            return set(connection.scalars(sql.select(jobs.c.id).where(jobs.c.id.in_(ids), IS_UNFINISHED)))
+            return {id for group in groups for id in connection.scalars(query.where(jobs.c.id.in_(group)))}
 
     def has_unfinished(self, target: str) -> bool:
         query = sql.select(jobs.c.id).where(IS_UNFINISHED, jobs.c.target == target).limit(1)
         with self.database.reading() as connection:
             return connection.scalar(query) is not None
 
-    def cancel(self, job_id: str) -> Job | None:
+    def cancel(self, job_id: str) -> Job:
         with self.database.writing() as connection:
             self.finish(connection, (jobs.c.id == job_id) & ~jobs.c.sealed, Outcome("cancelled"))
             return self._find(connection, job_id)
@@ -71,7 +75,7 @@ class JobStore:
         values: dict[str, Any] = {
             "state": outcome.state,
             "finished_at": now,
-            "expires_at": now + self._settings.job_ttl_seconds,
+            "expires_at": now + self.settings.job_ttl_seconds,
             "size_bytes": _ROW_BYTES + len(outcome.result) + len(outcome.error_message or ""),
             "error_code": outcome.error_code,
             "error_message": outcome.error_message,
@@ -86,46 +90,47 @@ class JobStore:
             _write_pieces(connection, number, outcome.result)
         return len(numbers)
 
-    def _add(self, order: Order, payload: bytes) -> Job:
+    def _add(self, new: NewJob, payload: bytes) -> Job:
         with self.database.writing() as connection:
-            if order.idempotency_key is not None and (earlier := self._with_key(connection, order)):
+            if new.idempotency_key is not None and (earlier := self._with_key(connection, new)):
                 return earlier
-            self._check_room(connection, order)
-            values = {**vars(order), "state": "queued", "created_at": self.database.now(connection)}
+            self._check_room(connection, new)
+            values = {**vars(new), "state": "queued", "created_at": self.database.now(connection)}
             job = Job(*connection.execute(jobs.insert().returning(*JOB_COLUMNS), values).one())
             _write_pieces(connection, job.number, payload)
             return job
 
-    def _with_key(self, connection: sql.Connection, order: Order) -> Job | None:
-        same_key = (jobs.c.model_name == order.model_name) & (jobs.c.idempotency_key == order.idempotency_key)
+    def _with_key(self, connection: sql.Connection, new: NewJob) -> Job | None:
+        same_key = (jobs.c.model_name == new.model_name) & (jobs.c.idempotency_key == new.idempotency_key)
         connection.execute(jobs.delete().where(same_key, ~self._unexpired(connection)))
         row = connection.execute(sql.select(jobs.c.fingerprint, *JOB_COLUMNS).where(same_key)).first()
-        if row is not None and row.fingerprint != order.fingerprint:
+        if row is not None and row.fingerprint != new.fingerprint:
             raise ConflictError(
                 "This Idempotency-Key was used for a different request; give each request its own key."
             )
         return None if row is None else Job(*row[1:])
 
-    def _check_room(self, connection: sql.Connection, order: Order) -> None:
+    def _check_room(self, connection: sql.Connection, new: NewJob) -> None:
         totals = sql.select(sql.func.count(), sql.func.sum(jobs.c.size_bytes))
         count, size_bytes = connection.execute(
-            totals.where(jobs.c.model_name == order.model_name, IS_UNFINISHED)
+            totals.where(jobs.c.model_name == new.model_name, IS_UNFINISHED)
         ).one()
-        if count >= self._settings.max_jobs:
+        if count >= self.settings.max_jobs:
             raise QueueFullError(
                 f"The model already has {count} unfinished jobs; retry shortly, or raise --max-jobs."
             )
         # A job on its own always fits: retrying it could never help.
-        if count and size_bytes + order.size_bytes > self._settings.max_jobs_bytes:
+        if count and size_bytes + new.size_bytes > self.settings.max_jobs_bytes:
             raise QueueFullError(
                 f"The model already has {size_bytes} bytes of unfinished jobs; retry shortly, or raise"
                 " --max-jobs-bytes."
             )
 
-    def _find(self, connection: sql.Connection, job_id: str) -> Job | None:
+    def _find(self, connection: sql.Connection, job_id: str) -> Job:
         query = sql.select(*JOB_COLUMNS).where(jobs.c.id == job_id, self._unexpired(connection))
-        row = connection.execute(query).first()
-        return None if row is None else Job(*row)
+        if (row := connection.execute(query).first()) is None:
+            raise JobNotFoundError
+        return Job(*row)
 
     def _unexpired(self, connection: sql.Connection) -> sql.ColumnElement[bool]:
         return jobs.c.expires_at.is_(None) | (jobs.c.expires_at > self.database.now(connection))

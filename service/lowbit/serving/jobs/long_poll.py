@@ -1,32 +1,26 @@
-"""Long polls. A job that ends here wakes them at once; one query for all of them finds the others."""
+"""Callers waiting for jobs to finish. One periodic query finds the jobs that other servers finished."""
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Callable, Iterator
-from functools import partial
-from typing import TYPE_CHECKING
+from operator import methodcaller
 
 from lowbit.errors import LowbitError
-from lowbit.serving.jobs.gateway import Gateway
-
-if TYPE_CHECKING:
-    from lowbit.serving.jobs.store import JobStore
+from lowbit.serving.jobs.db.client import DatabaseClient
 
 _POLL_SECONDS = 0.2
-_IDS_AT_ONCE = 5000
 
 
-class Waiters:
-    def __init__(self, gateway: Gateway, is_stopping: Callable[[], bool]) -> None:
-        self._gateway = gateway
+class LongPolls:
+    def __init__(self, db: DatabaseClient, is_stopping: Callable[[], bool]) -> None:
+        self._db = db
         self._is_stopping = is_stopping
         self._waiting: dict[str, set[asyncio.Future[None]]] = {}
         self._polling: asyncio.Task[None] | None = None
 
     @contextlib.contextmanager
     def watching(self, job_id: str, seconds: float) -> Iterator[asyncio.Future[None]]:
-        """The future is done when the job has finished, the time is up, or the server begins to stop."""
+        """Yields a future that is done when the job has finished, the time is up, or the server is stopping."""
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
         timer = loop.call_later(seconds, _wake, woken)
@@ -51,16 +45,11 @@ class Waiters:
             ids, unfinished = list(self._waiting), set[str]()
             if ids and not self._is_stopping():
                 try:
-                    unfinished = await self._gateway.store(partial(_unfinished, ids))
+                    unfinished = await self._db.store(methodcaller("unfinished_among", ids))
                 except LowbitError:
                     continue  # the database may be back before their time is up
             for job_id in set(ids) - unfinished:
                 self.wake(job_id)
-
-
-def _unfinished(ids: list[str], store: "JobStore") -> set[str]:
-    groups = (ids[start : start + _IDS_AT_ONCE] for start in range(0, len(ids), _IDS_AT_ONCE))
-    return set(itertools.chain.from_iterable(map(store.unfinished_among, groups)))
 
 
 def _wake(woken: asyncio.Future[None]) -> None:

@@ -1,4 +1,4 @@
-"""The store as a runner sees it: claim jobs, keep their leases, settle them, and tidy up after other servers.
+"""The job runner's queries: claim jobs, renew their leases, store outcomes, and recover abandoned jobs.
 
 Every method blocks. Rows that another server has locked are skipped, never waited for.
 """
@@ -9,10 +9,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import sqlalchemy as sql
 
 from lowbit.serving.errors import ConflictError, WorkerCrashError
+from lowbit.serving.jobs.db.database import Database
+from lowbit.serving.jobs.db.schema import jobs, offers
+from lowbit.serving.jobs.db.store import IS_UNFINISHED, JOB_COLUMNS, JobStore, read_pieces
 from lowbit.serving.jobs.records import Backlog, Claim, Job, Outcome
-from lowbit.serving.jobs.schema import jobs, offers
-from lowbit.serving.jobs.store import IS_UNFINISHED, JOB_COLUMNS, JobStore, read_pieces
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import JobSettings
 
 LEASES_UNTIL_STRANDED = 3
 _MOST_LOST_LEASES = 5
@@ -35,32 +36,30 @@ _STRANDED = Outcome(
 )
 
 
-class Leases:
-    def __init__(self, store: JobStore, settings: Settings) -> None:
-        self._store = store
-        self._database = store.database
+class LeasingStore(JobStore):
+    def __init__(self, database: Database, settings: JobSettings) -> None:
+        super().__init__(database, settings)
         self._lease_seconds = settings.job_lease_seconds
-        self._max_results_bytes = settings.max_results_bytes
         self._server = secrets.token_hex(8)
 
-    def survey(self) -> list[Backlog]:
-        """The target with the oldest job comes first."""
+    def backlogs(self) -> list[Backlog]:
+        """Counts each target's unfinished jobs. The target with the oldest job comes first."""
         counts = [sql.func.count().filter(jobs.c.state == state) for state in ("queued", "running")]
         query = sql.select(jobs.c.target, jobs.c.model_name, *counts).where(IS_UNFINISHED)
         query = query.group_by(jobs.c.target, jobs.c.model_name).order_by(sql.func.min(jobs.c.number))
-        with self._database.reading() as connection:
+        with self.database.reading() as connection:
             return [Backlog(*row) for row in connection.execute(query)]
 
     def claim(self, target: str, max_jobs: int, max_bytes: int) -> list[Claim]:
-        """The oldest queued jobs. The last one may take them past ``max_bytes``."""
+        """Leases the oldest queued jobs. The last one may take their total past ``max_bytes``."""
         oldest = _some((jobs.c.state == "queued") & (jobs.c.target == target)).add_columns(jobs.c.size_bytes)
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             numbers = _first_to_reach(
                 max_bytes, connection.execute(oldest.order_by(jobs.c.number).limit(max_jobs))
             )
             if not numbers:
                 return []
-            now, lease = self._database.now(connection), secrets.token_hex(8)
+            now, lease = self.database.now(connection), secrets.token_hex(8)
             taking = jobs.update().where(jobs.c.number.in_(numbers)).returning(*JOB_COLUMNS)
             values = {"started_at": now, "lease": lease, "lease_ends_at": now + self._lease_seconds}
             taken = [Job(*row) for row in connection.execute(taking.values(state="running", **values))]
@@ -68,9 +67,9 @@ class Leases:
         return [Claim(job, lease, payloads[job.number]) for job in sorted(taken, key=lambda job: job.number)]
 
     def renew(self, claims: Collection[Claim]) -> list[Claim]:
-        """Records progress too. Returns the claims that are lost, by a cancel or to another server."""
-        with self._database.writing() as connection:
-            ends_at = self._database.now(connection) + self._lease_seconds
+        """Extends leases and stores progress. Returns the claims lost to a cancel or another server."""
+        with self.database.writing() as connection:
+            ends_at = self.database.now(connection) + self._lease_seconds
             ours = jobs.c.number.in_([claim.job.number for claim in claims])
             still = jobs.c.lease.in_({claim.lease for claim in claims})
             renewing = jobs.update().where(ours, still).values(lease_ends_at=ends_at)
@@ -82,48 +81,46 @@ class Leases:
         return [claim for claim in claims if (claim.job.number, claim.lease) not in kept]
 
     def seal(self, claim: Claim) -> bool:
-        """From now on the job cannot be cancelled. False if the claim is lost already."""
-        with self._database.writing() as connection:
+        """Makes the job impossible to cancel. Returns False if the claim is already lost."""
+        with self.database.writing() as connection:
             return bool(connection.execute(jobs.update().where(_held(claim)).values(sealed=True)).rowcount)
 
     def settle(self, outcomes: Mapping[Claim, Outcome]) -> list[Claim]:
-        """Returns the claims whose jobs this finished."""
+        """Stores the outcomes. Returns the claims whose jobs this finished."""
         finished = []
-        with self._database.writing() as connection:
+        with self.database.writing() as connection:
             for claim, outcome in sorted(outcomes.items(), key=lambda pair: pair[0].job.number):
                 if outcome.state == "queued":
                     connection.execute(jobs.update().where(_held(claim)).values(_QUEUED_AGAIN))
-                elif self._store.finish(connection, _held(claim), outcome):
+                elif self.finish(connection, _held(claim), outcome):
                     finished.append(claim)
         return finished
 
-    def tidy(self, offered: Collection[str], lacking: Collection[str]) -> None:
-        """Takes back silent servers' jobs, and fails those of ``lacking`` targets that no server offers."""
-        with self._database.writing() as connection:
-            now = self._database.now(connection)
+    def recover(self, offered: Collection[str], lacking: Collection[str]) -> None:
+        """Requeues jobs whose leases ended, and fails those of ``lacking`` targets that no server offers."""
+        with self.database.writing() as connection:
+            now = self.database.now(connection)
             silent = (jobs.c.state == "running") & (jobs.c.lease_ends_at < now)
             crashing = _some(silent & (jobs.c.lost_leases + 1 >= _MOST_LOST_LEASES))
-            self._store.finish(connection, jobs.c.number.in_(crashing), _CRASHING)
+            self.finish(connection, jobs.c.number.in_(crashing), _CRASHING)
             taking_back = jobs.update().where(jobs.c.number.in_(_some(silent)))
             connection.execute(taking_back.values(lost_leases=jobs.c.lost_leases + 1, **_QUEUED_AGAIN))
 
             long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
             connection.execute(offers.delete().where(offers.c.server == self._server))
             for target in offered:
-                connection.execute(
-                    offers.insert(), {"server": self._server, "target": target, "made_at": now}
-                )
+                connection.execute(offers.insert().values(server=self._server, target=target, made_at=now))
             live = set(connection.scalars(sql.select(offers.c.target).where(offers.c.made_at > long_ago)))
             if stranded := set(lacking) - live:
-                old = (
-                    (jobs.c.state == "queued") & jobs.c.target.in_(stranded) & (jobs.c.created_at < long_ago)
+                old = (jobs.c.state == "queued") & (jobs.c.created_at < long_ago)
+                self.finish(
+                    connection, jobs.c.number.in_(_some(old & jobs.c.target.in_(stranded))), _STRANDED
                 )
-                self._store.finish(connection, jobs.c.number.in_(_some(old)), _STRANDED)
 
     def purge(self) -> bool:
         """Deletes old offers, expired jobs, and those past --max-results-bytes. True if more may be left."""
-        with self._database.writing() as connection:
-            now = self._database.now(connection)
+        with self.database.writing() as connection:
+            now = self.database.now(connection)
             long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
             connection.execute(offers.delete().where(offers.c.made_at < long_ago))
             expired = jobs.c.number.in_(_some(jobs.c.expires_at <= now))
@@ -132,11 +129,11 @@ class Leases:
             return self._make_room(connection)
 
     def _make_room(self, connection: sql.Connection) -> bool:
-        """The newest result stays, whatever its size."""
+        """Deletes the oldest results past the limit. The newest stays, whatever its size."""
         finished = jobs.c.expires_at.is_not(None)
         totals = sql.select(sql.func.sum(jobs.c.size_bytes), sql.func.max(jobs.c.expires_at)).where(finished)
         size_bytes, newest = connection.execute(totals).one()
-        excess_bytes = (size_bytes or 0) - self._max_results_bytes
+        excess_bytes = (size_bytes or 0) - self.settings.max_results_bytes
         if excess_bytes <= 0:
             return False
         oldest = _some(jobs.c.expires_at < newest).add_columns(jobs.c.size_bytes).order_by(jobs.c.expires_at)

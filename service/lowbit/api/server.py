@@ -14,7 +14,7 @@ import uvicorn
 
 from lowbit.api.access import is_loopback
 from lowbit.api.app import create_app
-from lowbit.api.http.connection_limits import guarded_connection
+from lowbit.api.http.connection import limited_connection
 from lowbit.errors import BundleError, InvalidInputError
 from lowbit.kernels.library import active_isa
 from lowbit.serving.service import Service
@@ -31,12 +31,12 @@ _MAX_OPEN_FILES = 65536
 
 
 def run_server(settings: Settings) -> None:
-    """Returns after a signal has stopped the server. Raises if it cannot start, or if no model loads."""
-    configure_logging(settings.log_format)
+    """Serves until a signal stops the server. Raises if it cannot start, or if no model loads."""
+    configure_logging(settings.server.log_format)
     active_isa()  # a broken kernel library or override is one error now, not one for each worker
     service = Service(settings)
     _tune_process()
-    with _listen(settings.host, settings.port) as listener:
+    with _listen(settings.server.host, settings.server.port) as listener:
         server = _Server(service, listener)
         server.run([listener])
     if server.load_error is not None:
@@ -50,7 +50,7 @@ class _Server(uvicorn.Server):
             uvicorn.Config(
                 create_app(service),
                 loop="uvloop",
-                http=guarded_connection(settings),
+                http=limited_connection(settings.connections, settings.requests.body_timeout_seconds),
                 ws="none",
                 lifespan="on",
                 log_config=None,
@@ -58,8 +58,8 @@ class _Server(uvicorn.Server):
                 proxy_headers=False,
                 server_header=False,
                 timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-                timeout_lame_duck=settings.shutdown_delay_seconds,
-                timeout_graceful_shutdown=int(min(settings.drain_seconds, _FOREVER_SECONDS))
+                timeout_lame_duck=settings.server.shutdown_delay_seconds,
+                timeout_graceful_shutdown=int(min(settings.server.drain_seconds, _FOREVER_SECONDS))
                 + _LAST_REPLIES_SECONDS,
             )
         )
@@ -71,19 +71,19 @@ class _Server(uvicorn.Server):
     async def main_loop(self) -> None:
         settings = self._service.settings
         _log.info("Listening on %s", self._url, extra={"fields": {"url": self._url}})
-        if settings.api_key is None and not is_loopback(settings.host):
+        if settings.access.api_key is None and not is_loopback(settings.server.host):
             _log.warning("Anyone who can reach this address can call the models; set --api-key to stop that")
         announcing = asyncio.create_task(self._announce())
         await super().main_loop()
         announcing.cancel()
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's, this does not raise the signal again afterwards: an orderly stop exits with 0."""
+        """Starts the shutdown. Unlike uvicorn, it does not raise the signal again, so the exit code is 0."""
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.should_exit = self._service.stopping = True
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        settings = self._service.settings
+        settings = self._service.settings.server
         _log.info("Draining")
         grace_seconds = settings.shutdown_delay_seconds + settings.drain_seconds
         asyncio.get_running_loop().call_later(grace_seconds, self._service.registry.abort)

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from lowbit.api.http.wire.binary_data import decode_binary
-from lowbit.api.http.wire.datatypes import DTYPES
 from lowbit.api.http.wire.json_data import decode_data
 from lowbit.api.http.wire.json_text import check_depth, repair
 from lowbit.errors import InvalidInputError
+from lowbit.serving.datatypes import DTYPES
 from lowbit.serving.errors import TooLargeError
-from lowbit.serving.settings import Settings
+from lowbit.serving.settings import RequestLimits
 
 _MAX_FIELD_BYTES = 256 << 10
 _STRING_OVERHEAD_BYTES = 64
@@ -59,7 +59,7 @@ class Input(msgspec.Struct, gc=False):
 
     @property
     def size_bytes(self) -> int:
-        """Once decoded."""
+        """The memory that it takes once decoded."""
         return math.prod(self.shape) * _element_bytes(self.dtype)
 
 
@@ -82,7 +82,7 @@ class Envelope:
         return self.requested.get(name, self.binary_by_default)
 
 
-def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: Settings) -> Envelope:
+def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: RequestLimits) -> Envelope:
     """``body`` is ``json_bytes`` of JSON and then the binary tensors, in the JSON's order."""
     view = memoryview(body)
     raw = _parse_json(view[:json_bytes], limits)
@@ -108,7 +108,7 @@ def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: Settings) -
     return Envelope(raw.id, parameters, inputs, requested, binary_by_default)
 
 
-def _parse_json(text: memoryview, limits: Settings) -> _RawEnvelope:
+def _parse_json(text: memoryview, limits: RequestLimits) -> _RawEnvelope:
     check_depth(text, limits.max_json_depth)
     try:
         try:
@@ -124,7 +124,7 @@ def _parse_json(text: memoryview, limits: Settings) -> _RawEnvelope:
         ) from None
 
 
-def _read_input(entry: _RawInput, binary: memoryview, limits: Settings) -> Input:
+def _read_input(entry: _RawInput, binary: memoryview, limits: RequestLimits) -> Input:
     name = entry.name
     dtype = DTYPES.get(entry.datatype)
     if dtype is None:
@@ -147,7 +147,7 @@ def _read_input(entry: _RawInput, binary: memoryview, limits: Settings) -> Input
     return Input(dtype, shape, binary[:size_bytes], True)
 
 
-def _check_size(name: str, dtype: np.dtype, shape: tuple[int, ...], limits: Settings) -> None:
+def _check_size(name: str, dtype: np.dtype, shape: tuple[int, ...], limits: RequestLimits) -> None:
     if len(shape) > limits.max_tensor_rank:
         raise InvalidInputError(
             f"Input {name!r} has {len(shape)} dimensions and the limit is {limits.max_tensor_rank};"

@@ -1,4 +1,4 @@
-"""What route modules share: routers that demand a key, the two forms of a model's path, and dependencies."""
+"""FastAPI dependencies and router helpers that the routes share."""
 
 from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
@@ -45,7 +45,7 @@ ModelOf = Annotated[ServedModel, Depends(_model)]
 
 
 def make_router(tag: str, role: Role | None) -> APIRouter:
-    """Every route on it needs ``role``; None is for the few that are open to all."""
+    """A router whose routes all need the key of ``role``, or no key if that is None."""
     if role is None:
         return APIRouter(tags=[tag], responses=_ERRORS)
     scheme = HTTPBearer(scheme_name=f"{role.value}_key", auto_error=False)  # for the OpenAPI document

@@ -1,17 +1,17 @@
-"""Connections and transactions: all that differs between SQLite and PostgreSQL. It all blocks."""
+"""Blocking connections and transactions, which hide the differences between SQLite and PostgreSQL."""
 
 import contextlib
-import sqlite3
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sql
 
 from lowbit.errors import LowbitError
 from lowbit.serving.errors import NotReadyError, StorageError
-from lowbit.serving.jobs import schema
+from lowbit.serving.jobs.db import schema
 
 _SCHEMA_LOCK = int.from_bytes(b"lowbit")
 _SQLITE_BUSY_SECONDS = 30
@@ -55,7 +55,7 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sql.Connection]:
-        """What it wrote is on disk when it ends."""
+        """A write transaction. Its changes are on disk when the block ends."""
         with self._write_turn, self.reading() as connection:
             if self._file:
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
@@ -65,7 +65,7 @@ class Database:
             connection.commit()
 
     def now(self, connection: sql.Connection) -> float:
-        """One clock for all replicas, so that theirs need not agree."""
+        """The database's time, so that the replicas' own clocks need not agree."""
         return time.time() if self._file else float(connection.execute(_POSTGRES_CLOCK).scalar_one())
 
     def close(self) -> None:
@@ -81,15 +81,16 @@ class Database:
 
 
 def _sqlite(path: Path) -> sql.Engine:
-    def connect() -> sqlite3.Connection:
-        connection = sqlite3.connect(
-            path, _SQLITE_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
+    url = sql.URL.create("sqlite", database=str(path))
+    options = {"timeout": _SQLITE_BUSY_SECONDS, "isolation_level": None}  # ``writing`` begins transactions
+    engine = sql.create_engine(url, connect_args=options, hide_parameters=True)
+
+    @sql.event.listens_for(engine, "connect")
+    def configure(connection: Any, _: object) -> None:
         for pragma in _SQLITE_PRAGMAS:
             connection.execute(f"PRAGMA {pragma}")
-        return connection
 
-    return sql.create_engine("sqlite://", creator=connect, poolclass=sql.QueuePool, hide_parameters=True)
+    return engine
 
 
 def _postgres(address: str) -> sql.Engine:

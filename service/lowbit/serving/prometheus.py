@@ -2,14 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from lowbit.serving.jobs.runner import Runner
+from lowbit.serving.jobs.runner import JobRunner
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.telemetry.metrics import Distribution, ModelMetrics
@@ -33,18 +33,19 @@ _GAUGES: dict[str, tuple[str, Callable[[ServedModel], float]]] = {
 }
 
 
-class _ModelCollector(Collector):
-    def __init__(self, registry: Registry) -> None:
+class _Collector(Collector):
+    def __init__(self, registry: Registry, runner: JobRunner) -> None:
         self._registry = registry
+        self._runner = runner
 
     def collect(self) -> Iterator[Metric]:
+        return chain(self._models(), self._jobs())
+
+    def _models(self) -> Iterator[Metric]:
         models = [((model.name, str(model.version)), model) for model in self._registry.models()]
 
-        requests = CounterMetricFamily(
-            "lowbit_requests",
-            "Inference requests: success, or an error's code.",
-            labels=(*_LABELS, "outcome"),
-        )
+        meaning = "Inference requests: success, or an error's code."
+        requests = CounterMetricFamily("lowbit_requests", meaning, labels=(*_LABELS, "outcome"))
         deaths = CounterMetricFamily("lowbit_worker_deaths", "Workers that died unasked.", labels=_LABELS)
         ready = GaugeMetricFamily("lowbit_model_ready", "1 if the version takes requests.", labels=_LABELS)
         for labels, model in models:
@@ -72,17 +73,9 @@ class _ModelCollector(Collector):
                 histogram.add_metric(labels, buckets, values.total)
             yield histogram
 
-
-class _JobCollector(Collector):
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
-
-    def collect(self) -> Iterator[Metric]:
-        finished = CounterMetricFamily(
-            "lowbit_jobs_finished",
-            "Jobs that this server ran to their end.",
-            labels=("model", "kind", "state"),
-        )
+    def _jobs(self) -> Iterator[Metric]:
+        meaning = "Jobs that this server ran to their end."
+        finished = CounterMetricFamily("lowbit_jobs_finished", meaning, labels=("model", "kind", "state"))
         for labels, count in self._runner.finished.items():
             finished.add_metric(labels, count)
         counts: Counter[tuple[str, str]] = Counter()
@@ -97,9 +90,8 @@ class _JobCollector(Collector):
         yield from (finished, unfinished)
 
 
-def build_collectors(registry: Registry, runner: Runner) -> CollectorRegistry:
+def build_collectors(registry: Registry, runner: JobRunner) -> CollectorRegistry:
     collectors = CollectorRegistry()
-    collectors.register(_ModelCollector(registry))
-    collectors.register(_JobCollector(runner))
+    collectors.register(_Collector(registry, runner))
     ProcessCollector(registry=collectors)
     return collectors

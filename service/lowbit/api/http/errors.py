@@ -9,29 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from lowbit.api.access import ForbiddenError, UnauthorizedError
 from lowbit.api.http.reply import JSON_TYPE, Reply
 from lowbit.errors import InvalidInputError, LowbitError
-from lowbit.serving.errors import (
-    ConflictError,
-    DeadlineError,
-    InternalError,
-    NotFoundError,
-    NotReadyError,
-    QueueFullError,
-    StorageError,
-    TooLargeError,
-)
+from lowbit.serving import errors
 
 _MAX_MESSAGE_CHARACTERS = 2000
 _LINGER_SECONDS = 1.0
-
-
-class UnauthorizedError(LowbitError):
-    code = "unauthorized"
-
-
-class ForbiddenError(LowbitError):
-    code = "forbidden"
 
 
 class MethodError(LowbitError):
@@ -51,7 +35,7 @@ class HeadTooLargeError(LowbitError):
 
 
 class CallerGoneError(LowbitError):
-    """Nobody receives this one; it appears in logs and metrics."""
+    """The client disconnected. It is never sent, and appears only in logs and metrics."""
 
     code = "caller_gone"
 
@@ -60,18 +44,18 @@ _STATUSES: dict[type, int] = {
     InvalidInputError: 400,
     UnauthorizedError: 401,
     ForbiddenError: 403,
-    NotFoundError: 404,
+    errors.NotFoundError: 404,
     MethodError: 405,
     StalledBodyError: 408,
     StalledHeadError: 408,
-    ConflictError: 409,
-    TooLargeError: 413,
-    QueueFullError: 429,
+    errors.ConflictError: 409,
+    errors.TooLargeError: 413,
+    errors.QueueFullError: 429,
     HeadTooLargeError: 431,
     CallerGoneError: 499,
-    NotReadyError: 503,
-    DeadlineError: 504,
-    StorageError: 507,
+    errors.NotReadyError: 503,
+    errors.DeadlineError: 504,
+    errors.StorageError: 507,
 }
 _HEADERS = {
     401: [(b"www-authenticate", b"Bearer")],
@@ -81,7 +65,7 @@ _HEADERS = {
 
 
 class _ClosingReply(Response):
-    """Hangs up on a body that we will not finish reading, after a moment in which to see the refusal.
+    """An error reply that closes the connection, after discarding the unread body for a moment.
 
     Closing at once would reset the connection under a client that reads only when it has sent everything.
     """
@@ -102,18 +86,22 @@ def status_of(error: LowbitError) -> int:
 
 
 def error_from_code(code: str, message: str) -> LowbitError:
-    """An error that was stored, as the kind that it was."""
+    """Rebuilds a failed job's error from its stored code and message."""
     kinds: list[type[LowbitError]] = [LowbitError]
     for kind in kinds:
         if kind.code == code:
             return kind(message)
         kinds += kind.__subclasses__()
-    return InternalError(message)
+    return errors.InternalError(message)
+
+
+def error_body(error: LowbitError) -> bytes:
+    return orjson.dumps({"error": describe(error), "code": error.code})
 
 
 def error_reply(error: LowbitError) -> Response:
     status = status_of(error)
-    body = orjson.dumps({"error": describe(error), "code": error.code})
+    body = error_body(error)
     if status in (408, 413):
         return _ClosingReply(body, status, media_type="application/json")
     return Reply([body], [JSON_TYPE, *_HEADERS.get(status, ())], status)
@@ -132,12 +120,14 @@ def translate(error: Exception, scope: Scope) -> LowbitError:
         return error
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
+        place = ".".join(map(str, first["loc"])) or "body"
         return InvalidInputError(f"The request's {place} is wrong ({first['msg']}); see /docs for its form.")
     if isinstance(error, HTTPException):
         if error.status_code == 404:
-            return NotFoundError(f"There is no route {scope['path']}; /docs lists the routes.")
+            return errors.NotFoundError(f"There is no route {scope['path']}; /docs lists the routes.")
         if error.status_code == 405:
             return MethodError(f"{scope['path']} does not take {scope['method']}; /docs lists its methods.")
         return InvalidInputError(f"The request is wrong ({error.detail}); see /docs for its form.")
-    return InternalError("lowbit has a bug; please report it with the server's log for this X-Request-ID.")
+    return errors.InternalError(
+        "lowbit has a bug; please report it with the server's log for this X-Request-ID."
+    )

@@ -7,13 +7,13 @@ import numpy as np
 import orjson
 
 from lowbit.api.http.wire.binary_data import encode_binary
-from lowbit.api.http.wire.datatypes import DATATYPES
 from lowbit.api.http.wire.json_data import encode_data
+from lowbit.serving.datatypes import DATATYPES
 
 Parts = list[bytes | memoryview]
 
 
-def encode_answer(
+def encode_response(
     fields: Mapping[str, Any], tensors: Mapping[str, np.ndarray], wants_binary: Callable[[str], bool]
 ) -> tuple[Parts, Parts]:
     """Returns the pieces of the JSON, which has ``fields`` and ``outputs``, and the binary tensors."""

@@ -1,0 +1,115 @@
+"""The steps of an inference request, whatever its transport: admit, check, queue and record.
+
+A transport only reads its own wire format between the steps:
+
+    with Inference(model, model.request_timeout_seconds) as inference:
+        ticket = inference.admit(declared_bytes)
+        ...  # read the request, and call ticket.charge for its bytes
+        inference.check(inputs, requested_outputs, parameters)
+        ...  # decode the tensors
+        outputs = await inference.run(feeds)
+        ...  # encode the reply
+"""
+
+import asyncio
+import time
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from lowbit.bundle.signature import check_names, check_shapes
+from lowbit.errors import InvalidInputError, LowbitError
+from lowbit.runtime.batching import Tensors
+from lowbit.serving.datatypes import DATATYPES
+from lowbit.serving.errors import InternalError
+from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.scheduling.admission import Ticket
+from lowbit.serving.scheduling.batcher import Request
+from lowbit.serving.telemetry.metrics import SUCCESS
+
+
+class TensorHeader(Protocol):
+    """An input's type and shape, which can be checked before its data is decoded."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+
+
+class Inference:
+    """One request to one model version. Leaving its ``with`` block frees its place and records its outcome.
+
+    A job's requests are ``background``: they yield to the others, and stay out of the request metrics.
+    """
+
+    def __init__(self, model: ServedModel, timeout_seconds: float, *, background: bool = False) -> None:
+        self.model = model
+        self.outputs = model.output_names
+        self.timeout_seconds = timeout_seconds
+        self._background = background
+        self._ticket: Ticket | None = None
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        try:
+            self.model.check_ready()
+        except LowbitError as error:
+            self.__exit__(type(error), error, None)
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        if self._ticket is not None:
+            self._ticket.close()
+        if not self._background:
+            failure = error.code if isinstance(error, LowbitError) else InternalError.code
+            outcome = SUCCESS if error is None else failure
+            self.model.metrics.record_request(outcome, time.monotonic() - self._started)
+
+    def admit(self, declared_bytes: int = 0) -> Ticket:
+        """Takes a place within the model's queue limits, or raises QueueFullError."""
+        self._ticket = self.model.admission.admit(declared_bytes)
+        return self._ticket
+
+    def check(
+        self, inputs: Mapping[str, TensorHeader], outputs: Collection[str], parameters: Mapping[str, Any]
+    ) -> None:
+        """Checks the request against the model, and adopts the outputs and the timeout that it asks for."""
+        specs, known = self.model.manifest.inputs, self.model.output_names
+        check_names(specs, inputs)
+        shapes = {}
+        for spec in specs:
+            given = inputs[spec.name]
+            if given.dtype != spec.numpy_dtype:
+                raise InvalidInputError(
+                    f"Input {spec.name!r} has datatype {DATATYPES[given.dtype]}, but the model expects"
+                    f" {DATATYPES[spec.numpy_dtype]}."
+                )
+            shapes[spec.name] = given.shape
+        check_shapes(specs, shapes)
+        if parameters.get("sequence_id"):
+            raise InvalidInputError(
+                "lowbit keeps no state between requests; remove the parameter sequence_id."
+            )
+        for name in outputs:
+            if name not in known:
+                raise InvalidInputError(f"The model has no output {name!r}; its outputs are {list(known)}.")
+        self.outputs = tuple(outputs) or known
+        microseconds = parameters.get("timeout", 0)
+        if type(microseconds) not in (int, float) or microseconds < 0:
+            raise InvalidInputError(
+                f"The parameter timeout must be a number of microseconds, not {microseconds!r}."
+            )
+        longest = self.timeout_seconds
+        self.timeout_seconds = float(min(microseconds, longest * 1e6)) / 1e6 or longest
+
+    def run(self, feeds: Tensors) -> asyncio.Future[Tensors]:
+        """Queues checked feeds for a worker. Cancelling the future drops the work if it has not begun."""
+        model, now = self.model, time.monotonic()
+        model.check_ready()
+        feeds = {spec.name: feeds[spec.name] for spec in model.manifest.inputs}
+        reply: asyncio.Future[Tensors] = model.loop.create_future()
+        model.dispatcher.submit(
+            Request(feeds, self.outputs, reply, now, now + self.timeout_seconds, self._background)
+        )
+        return reply

@@ -1,0 +1,44 @@
+"""Inference jobs. They run in the model's own queue, behind its synchronous requests."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+from lowbit.serving.inference import Inference
+from lowbit.serving.jobs import payloads
+from lowbit.serving.jobs.records import Claim, JobHandler, Outcome
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.models.served_model import ServedModel
+
+_MAX_CLAIMED_JOBS = 256
+_INLINE_BYTES = 256 << 10
+
+Result = TypeVar("Result")
+
+
+def target_of(model: ServedModel) -> str:
+    return f"{model.name}/{model.bundle.digest}"
+
+
+def inference_handler(registry: Registry, target: str) -> JobHandler | None:
+    """The handler claims two batches for each worker, so that none idles while results are stored."""
+    for model in (*registry.models(target.partition("/")[0]), *registry.draining):
+        if model.ready and target_of(model) == target:
+            max_jobs = min(2 * model.max_batch_size * model.pool.config.max_workers, _MAX_CLAIMED_JOBS)
+            return JobHandler(target, max_jobs, max(1, model.admission.max_bytes // 4), partial(_run, model))
+    return None
+
+
+async def in_thread_if_large(size_bytes: int, work: Callable[[], Result]) -> Result:
+    return await asyncio.to_thread(work) if size_bytes > _INLINE_BYTES else work()
+
+
+async def _run(model: ServedModel, claim: Claim) -> Outcome:
+    options, feeds = await in_thread_if_large(len(claim.payload), lambda: payloads.unpack(claim.payload))
+    claim.payload = b""
+    inference = Inference(model, options.timeout_seconds, background=True)
+    inference.outputs = tuple(options.outputs)  # checked and admitted when the job was submitted
+    outputs = await inference.run(feeds)
+    size_bytes = sum(array.nbytes for array in outputs.values())
+    return Outcome("succeeded", await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs)))

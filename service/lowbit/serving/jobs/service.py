@@ -1,0 +1,137 @@
+"""The job API that transports call: submit, look up, wait, cancel and list."""
+
+import asyncio
+import contextlib
+import hashlib
+import re
+import secrets
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from lowbit.errors import LowbitError
+from lowbit.runtime.batching import Tensors
+from lowbit.serving.errors import JobNotFoundError
+from lowbit.serving.jobs.compile import CompileJobs
+from lowbit.serving.jobs.db.client import DatabaseClient
+from lowbit.serving.jobs.inference import in_thread_if_large, target_of
+from lowbit.serving.jobs.payloads import JobOptions, pack, unpack
+from lowbit.serving.jobs.records import UNFINISHED, Job, NewJob, State
+from lowbit.serving.jobs.runner import JobRunner
+from lowbit.serving.models.registry import Registry
+from lowbit.serving.models.served_model import ServedModel
+
+_ID_BYTES = 16
+_ID = re.compile(r"[0-9a-f]{32}")
+_DRAIN_POLL_SECONDS = 0.05
+
+
+class JobService:
+    def __init__(
+        self, db: DatabaseClient, registry: Registry, compiles: CompileJobs, is_stopping: Callable[[], bool]
+    ) -> None:
+        self._is_stopping = is_stopping
+        self._db = db
+        self._registry = registry
+        self._compiles = compiles
+        self.timeout_seconds = db.settings.job_timeout_seconds
+        self.runner = JobRunner(db, registry, compiles, is_stopping)
+
+    async def run(self) -> None:
+        """Runs jobs, once there is a database. Call it after models load, or their jobs would be failed."""
+        if self._db.exists:
+            self._db.in_use.set()
+        await self._db.in_use.wait()
+        await self.runner.run()
+
+    def close(self) -> None:
+        self._db.close()
+
+    async def submit(
+        self, model: ServedModel, options: JobOptions, feeds: Tensors, key: str | None, by_version: bool
+    ) -> Job:
+        """Stores a checked request as a job, or returns the earlier job that has the idempotency ``key``.
+
+        Unless the request named its version, it counts as a repeat even after the default has changed.
+        """
+
+        def prepare() -> tuple[bytes, str]:
+            payload = pack(options, dict(sorted(feeds.items())))
+            return payload, hashlib.sha256(payload).hexdigest() + (f"/{model.version}" if by_version else "")
+
+        payload, fingerprint = await in_thread_if_large(sum(x.nbytes for x in feeds.values()), prepare)
+        job_id, target = secrets.token_hex(_ID_BYTES), target_of(model)
+        new = NewJob(job_id, "infer", model.name, model.version, target, len(payload), key, fingerprint)
+        return await self._add(new, payload)
+
+    async def submit_compile(
+        self, model_name: str, upload: Path, options: dict[str, Any], key: str | None
+    ) -> Job:
+        """Stores a compile job. ``upload`` is a staging folder with its files, which the caller holds."""
+        job_id = secrets.token_hex(_ID_BYTES)
+        payload, fingerprint, size_bytes = await asyncio.to_thread(
+            self._compiles.keep, upload, options, job_id
+        )
+        # If this stores no job, the runner's sweep deletes the upload.
+        new = NewJob(job_id, "compile", model_name, None, job_id, max(size_bytes, 1), key, fingerprint)
+        return await self._add(new, payload)
+
+    async def find(self, job_id: str) -> Job:
+        self._check_id(job_id)
+        return await self._db.store(lambda store: store.find(job_id))
+
+    async def wait(
+        self, job_id: str, seconds: float, watch: Callable[[asyncio.Future[None]], Awaitable[None]]
+    ) -> Job:
+        """The job, once it has finished or after ``seconds``. ``watch`` awaits a future, and may give up."""
+        with self.runner.long_polls.watching(job_id, seconds) as woken:
+            job = await self.find(job_id)
+            if job.state not in UNFINISHED or not seconds or self._is_stopping():
+                return job
+            await watch(woken)
+        return await self.find(job_id)
+
+    async def result(self, job: Job) -> bytes:
+        """A succeeded job's result as it is stored: JSON for a compile."""
+        return await self._db.store(lambda store: store.read_result(job))
+
+    async def outputs(self, job: Job) -> tuple[JobOptions, Tensors]:
+        result = await self.result(job)
+        return await in_thread_if_large(len(result), lambda: unpack(result))
+
+    async def cancel(self, job_id: str) -> Job:
+        """Cancels a job. The server that is running it stops when it next renews its lease."""
+        self._check_id(job_id)
+        job = await self._db.store(lambda store: store.cancel(job_id))
+        if job.state not in UNFINISHED:
+            self.runner.long_polls.wake(job_id)
+        return job
+
+    async def page(
+        self, model_name: str | None, state: State | None, before: int | None, limit: int
+    ) -> list[Job]:
+        if not self._db.exists or not (model_name or "").isprintable():
+            return []
+        return await self._db.store(lambda store: store.page(model_name, state, before, limit))
+
+    async def drain(self, model: ServedModel) -> None:
+        """Returns when a version that is being stopped has no jobs left that need it."""
+        target = target_of(model)
+        with contextlib.suppress(LowbitError):
+            while (
+                self._db.in_use.is_set()
+                and model.ready
+                and not self._is_stopping()
+                and all(target_of(other) != target for other in self._registry.models(model.name))
+                and await self._db.store(lambda store: store.has_unfinished(target))
+            ):
+                await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    async def _add(self, new: NewJob, payload: bytes) -> Job:
+        job = await self._db.store(lambda store: store.add(new, payload))
+        self.runner.notify(new.target)
+        return job
+
+    def _check_id(self, job_id: str) -> None:
+        if not _ID.fullmatch(job_id) or not self._db.exists:
+            raise JobNotFoundError
