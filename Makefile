@@ -14,7 +14,7 @@ MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run
 .PHONY: run install lint test test-slow test-postgres test-browser test-models test-install test-native \
-	test-deploy conformance soak accuracy bench bench-serving clean
+	test-deploy conformance soak accuracy bench bench-serving bench-overload bench-request-path clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -65,7 +65,7 @@ test: lint
 
 # The slow suites. docs/architecture.md says what each needs and checks.
 test-slow: .venv/installed-dev
-	$(SLOW) tests/server tests/jobs tests/repository tests/variables
+	$(SLOW) tests/api tests/serving tests/workers
 
 test-postgres test-browser test-install: test-%: .venv/installed-dev
 	$(SLOW) tests/$*
@@ -105,6 +105,12 @@ bench: .venv/installed-dev build/models/exported build/environments/openvino/ins
 bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)
 	$(BIN)/python -m benchmarks.serving --write --environments build/environments $(MEASURE)
 	$(BIN)/python -m benchmarks.scaling --write --models build/models
+
+bench-overload: .venv/installed-dev
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.overload $(ARGS)
+
+bench-request-path: .venv/installed-dev
+	$(BIN)/python -m benchmarks.request_path $(ARGS)
 
 clean:
 	rm -rf .venv build dist

@@ -16,7 +16,7 @@ import lowbit
 from benchmarks import datasets, tables
 from benchmarks.contenders import ORT_FP32, ORT_INT8
 from benchmarks.datasets import Feeds
-from benchmarks.rivals import Rival, running
+from benchmarks.peers.servers import Peer, running
 from benchmarks.timing import interleave
 from lowbit.examples import matmul_add
 from lowbit.runtime.quota import cpu_quota
@@ -28,23 +28,23 @@ _SCORED_SAMPLES = 16
 @dataclass(frozen=True)
 class Case:
     title: str
-    rivals: list[Rival]
+    peers: list[Peer]
     workloads: dict[str, list[Feeds]]
     is_text: bool
 
 
-def _lowbit(source: Path, precision: str, work: Path) -> Rival:
+def _lowbit(source: Path, precision: str, work: Path) -> Peer:
     bundle = work / f"serving-{source.stem}-{precision}" / "model.lowbit"
     lowbit.compile(source, bundle, precision=precision)
-    return Rival("lowbit", precision, bundle)
+    return Peer("lowbit", precision, bundle)
 
 
-def _peers(source: Path, threads: int) -> list[Rival]:
+def _peers(source: Path, threads: int) -> list[Peer]:
     """Each with one worker on ``threads`` threads, and with a worker for each CPU; mosec also batching."""
-    peer, cpus = partial(Rival, engine=ORT_FP32.name, model=source), cpu_quota()
+    stock, cpus = partial(Peer, engine=ORT_FP32.name, model=source), cpu_quota()
     choices = ({"threads": threads}, {"workers": cpus})
-    plain = [peer(server, **choice) for server in ("KServe", "MLServer", "mosec") for choice in choices]
-    return [*plain, peer("mosec", workers=cpus, batch=8)]
+    plain = [stock(server, **choice) for server in ("KServe", "MLServer", "mosec") for choice in choices]
+    return [*plain, stock("mosec", workers=cpus, batch=8)]
 
 
 def matmul_case(arguments: argparse.Namespace) -> Case:
@@ -69,12 +69,12 @@ def minilm_case(arguments: argparse.Namespace) -> Case:
             arguments.models, "minilm", [sentences[i] for i in order]
         )
     int8 = next(ORT_INT8.converted(source, arguments.work, reuse=True).glob("*.onnx"))
-    quantised = [
-        Rival("mosec", ORT_INT8.name, int8, threads=cpus),
-        Rival("mosec", ORT_INT8.name, int8, cpus, batch=8),
+    quantized = [
+        Peer("mosec", ORT_INT8.name, int8, threads=cpus),
+        Peer("mosec", ORT_INT8.name, int8, cpus, batch=8),
     ]
     ours = [_lowbit(source, precision, arguments.work) for precision in ("fp8", "int4")]
-    return Case("MiniLM", [*ours, *_peers(source, cpus), *quantised], workloads, True)
+    return Case("MiniLM", [*ours, *_peers(source, cpus), *quantized], workloads, True)
 
 
 CASES = {"matmul-add": matmul_case, "minilm": minilm_case}
@@ -82,29 +82,29 @@ CASES = {"matmul-add": matmul_case, "minilm": minilm_case}
 
 def measure(case: Case, arguments: argparse.Namespace) -> list[dict[str, str]]:
     scored = list(case.workloads.values())[-1][:_SCORED_SAMPLES]
-    rows: dict[str, dict[str, str]] = {rival.name: {"Server": rival.name} for rival in case.rivals}
+    rows: dict[str, dict[str, str]] = {peer.name: {"Server": peer.name} for peer in case.peers}
     with ExitStack() as stack:
         servers = {}
-        for rival in case.rivals:
-            print(f"{case.title}: starting {rival.name} ({rival.settings})", file=sys.stderr)
-            servers[rival] = stack.enter_context(running(rival, arguments.environments, scored[0]))
+        for peer in case.peers:
+            print(f"{case.title}: starting {peer.name} ({peer.settings})", file=sys.stderr)
+            servers[peer] = stack.enter_context(running(peer, arguments.environments, scored[0]))
         for label, samples in case.workloads.items():
             for connections in _CONNECTIONS:
                 turns = {
-                    rival: partial(
+                    peer: partial(
                         server.requests_a_second, f"load{label}", samples, connections, arguments.seconds
                     )
-                    for rival, server in servers.items()
+                    for peer, server in servers.items()
                 }
-                for rival in case.rivals:
-                    if rival.server == "lowbit":
-                        turns[rival]()  # Its pool grows under load.
+                for peer in case.peers:
+                    if peer.server == "lowbit":
+                        turns[peer]()  # Its pool grows under load.
                 rates = {
-                    rival: statistics.median(each)
-                    for rival, each in interleave(turns, arguments.rounds).items()
+                    peer: statistics.median(each)
+                    for peer, each in interleave(turns, arguments.rounds).items()
                 }
                 _fill_column(rows, f"{label}{connections} connection{'s' * (connections > 1)}", rates)
-        answers = {rival.name: [server.infer(feeds) for feeds in scored] for rival, server in servers.items()}
+        answers = {peer.name: [server.infer(feeds) for feeds in scored] for peer, server in servers.items()}
     heading, score = (
         ("Cosine to fp32", datasets.mean_cosine)
         if case.is_text
@@ -115,9 +115,9 @@ def measure(case: Case, arguments: argparse.Namespace) -> list[dict[str, str]]:
     return list(rows.values())
 
 
-def _fill_column(rows: dict[str, dict[str, str]], heading: str, rates: dict[Rival, float]) -> None:
+def _fill_column(rows: dict[str, dict[str, str]], heading: str, rates: dict[Peer, float]) -> None:
     for name, row in rows.items():
-        best = max((rival for rival in rates if rival.name == name), key=rates.__getitem__)
+        best = max((peer for peer in rates if peer.name == name), key=rates.__getitem__)
         row[heading] = f"{rates[best]:,.0f}" + ("" if best.server == "lowbit" else f" ({best.settings})")
 
 

@@ -1,7 +1,6 @@
 """A loopback proxy that misbehaves to a script, and otherwise passes requests on to a real server."""
 
 import threading
-import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -23,7 +22,6 @@ class Seen:
     path: str
     headers: object
     body: bytes
-    at: float
 
 
 def busy(retry_after):
@@ -56,7 +54,7 @@ class _Handler(BaseHTTPRequestHandler):
     def handle_any(self):
         relay = self.server
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        relay.seen.append(Seen(self.command, self.path, self.headers, body, time.monotonic()))
+        relay.seen.append(Seen(self.command, self.path, self.headers, body))
         step = relay.script.pop(0) if relay.script else PASS
         if not self.path.startswith(f"{relay.prefix}/"):
             step = Reply(404)

@@ -1,8 +1,9 @@
 """Retries, through a relay that refuses requests or loses the real server's replies."""
 
+import asyncio
 import email.utils
 import socket
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from sdk.relay import CUT_REPLY, LOSE_REPLY, PASS, STALL, Relay, Reply, busy
 from support import bundles
 
 FEEDS, Y = {"x": np.float32([[1, 2, 3]])}, [[2, 4, 6]]
+START = 1_800_000_000
 
 
 @pytest.fixture
@@ -22,20 +24,38 @@ def dead_url():
         yield f"http://127.0.0.1:{held.getsockname()[1]}"
 
 
-def test_retry_after_is_honoured_in_seconds(relay, connect):
+@pytest.fixture
+def clock(monkeypatch):
+    """The SDK's clock, which moves only when the SDK sleeps."""
+    fake = SimpleNamespace(now=START)
+    fake.time = fake.monotonic = lambda: fake.now
+    fake.sleep = lambda seconds: setattr(fake, "now", fake.now + seconds)
+
+    async def sleep(seconds):
+        fake.sleep(seconds)
+
+    for module in ("session", "operation"):
+        monkeypatch.setattr(f"lowbit_client.{module}.time", fake)
+    monkeypatch.setattr(
+        "lowbit_client.operation.asyncio", SimpleNamespace(**vars(asyncio) | {"sleep": sleep})
+    )
+    return fake
+
+
+def test_retry_after_is_honoured_in_seconds(relay, connect, clock):
     relay.play(PASS, busy("1"))
     assert connect(relay.url).infer("scale", FEEDS)["y"].tolist() == Y
     _, refused, retried = relay.seen
-    assert retried.at - refused.at >= 1
+    assert 1 <= clock.now - START <= 1.1
     assert retried.body == refused.body
 
 
-def test_retry_after_is_honoured_as_a_date(relay):
-    due = int(time.time()) + 2
+def test_retry_after_is_honoured_as_a_date(relay, clock):
+    due = START + 2
     relay.play(busy(email.utils.formatdate(due, usegmt=True)))
     with Client(relay.url, "calls") as client:
         client.server_metadata()
-    assert time.time() >= due
+    assert due <= clock.now <= due + 0.1
 
 
 @pytest.mark.parametrize("text", ["soon", "-5", "", "Mon, 01 Jan 99999999999 00:00:00 GMT"])
@@ -55,7 +75,7 @@ def test_a_wait_past_the_limits_is_not_begun(relay, connect):
     assert len(relay.seen) == 2
 
 
-def test_retries_back_off_and_end(relay, connect):
+def test_retries_back_off_and_end(relay, connect, clock):
     relay.play(*[Reply(502)] * 50)
     with pytest.raises(ServerError, match="502"):
         connect(relay.url, retry_seconds=0.5).index()

@@ -20,7 +20,7 @@ class LongPolls:
 
     @contextlib.contextmanager
     def watching(self, job_id: str, seconds: float) -> Iterator[asyncio.Future[None]]:
-        """Yields a future that is done when the job has finished, the time is up, or the server is stopping."""
+        """Yields a future that is done when the job finishes, the time is up, or the server is stopping."""
         loop = asyncio.get_running_loop()
         woken: asyncio.Future[None] = loop.create_future()
         timer = loop.call_later(seconds, _wake, woken)

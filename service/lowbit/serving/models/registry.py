@@ -56,7 +56,7 @@ class Registry:
         return self.pins.get(name) or max(self._routes.get(name, ()), default=None)
 
     def resolve(self, name: str, version: str | None = None) -> ServedModel:
-        """The version that serves a request. Admit it before any ``await``, so that an unload waits for it."""
+        """The version for a request. Admit it before any ``await``, so that an unload waits for it."""
         if versions := self._routes.get(name):
             number = (self.pins.get(name) or max(versions)) if version is None else parse_version(version)
             if number in versions:

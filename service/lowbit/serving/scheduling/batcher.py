@@ -103,7 +103,7 @@ class Batcher:
         (self._background if request.background else self._foreground).add(request)
 
     def retry(self, request: Request) -> None:
-        """Requeues a dead worker's request to run first and alone, so that a second death is its own fault."""
+        """Requeues a dead worker's request to run first and alone, so a second death is its own fault."""
         request.group = None
         self._retries.add(request)
 

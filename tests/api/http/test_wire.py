@@ -1,4 +1,4 @@
-"""Seeded properties of the wire codec, against the standard library's JSON, and of worker frames."""
+"""Properties of the HTTP tensor codec."""
 
 import json
 from unittest import mock
@@ -13,8 +13,6 @@ from lowbit.api.http.wire.request import parse_envelope
 from lowbit.api.http.wire.response import encode_response
 from lowbit.errors import LowbitError
 from lowbit.serving.settings import RequestLimits
-from lowbit.workers.frames import FrameDecoder, FrameEncoder
-from lowbit.workers.messages import Batch, Step, ToWorker
 from support.bundles import ECHO_TYPES
 from support.server import binary_request, tensor
 
@@ -71,17 +69,3 @@ def test_depth_is_measured_across_pieces(value, piece, limit):
         except LowbitError:
             refused = True
     assert refused == (depth(value) > limit)
-
-
-@seeded
-@given(st.lists(ARRAYS, min_size=1, max_size=4), st.integers(1, 300))
-def test_frames_survive_any_split(arrays, read_bytes):
-    encoder, decoder = FrameEncoder(), FrameDecoder(ToWorker)
-    steps = [Step([Batch([{"a": array, "b": array.T}], ())]) for array in arrays]
-    stream = b"".join(part for step in steps for part in encoder.encode(step))
-    reads = [stream[start : start + read_bytes] for start in range(0, len(stream), read_bytes)]
-    received = [step.batches[0].members[0] for read in reads for step in decoder.feed(read)]
-    for feeds, array in zip(received, arrays, strict=True):
-        np.testing.assert_array_equal(feeds["a"], array, strict=True)
-        np.testing.assert_array_equal(feeds["b"], array.T, strict=True)
-        assert feeds["b"].flags.aligned

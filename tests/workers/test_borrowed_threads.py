@@ -1,7 +1,5 @@
 """Work that has the server to itself borrows the idle CPUs. Threads start when they are first needed."""
 
-import time
-
 import numpy as np
 import psutil
 import pytest
@@ -10,7 +8,7 @@ from onnx import numpy_helper, parser
 import lowbit
 from lowbit.runtime.quota import cpu_quota
 from support import bundles
-from support.server import Server, binary_request, wait_for
+from support.server import Server, binary_request, is_gone, wait_for
 
 pytestmark = pytest.mark.skipif(cpu_quota() < 2, reason="there is no CPU to borrow")
 
@@ -51,6 +49,7 @@ def test_only_a_lone_request_borrows_threads_and_it_keeps_its_bits(tmp_path):
         assert worker.num_threads() > threads
 
 
+@pytest.mark.skipif(not psutil.LINUX, reason="reads each thread's state from /proc")
 def test_after_quick_requests_in_a_row_nothing_stays_awake(tmp_path):
     with Server(tmp_path, bundles.scale(tmp_path / "m.lowbit")) as server:
         body, headers = binary_request({"x": np.ones((1, 3), np.float32)})
@@ -62,10 +61,5 @@ def test_after_quick_requests_in_a_row_nothing_stays_awake(tmp_path):
             assert reply.status == 200
         connection.close()
         processes = [psutil.Process(server.process.pid), *server.workers()]
-
-        def cpu_seconds():
-            return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-        before = cpu_seconds()
-        time.sleep(0.5)
-        assert cpu_seconds() - before < 0.1
+        threads = [psutil.Process(thread.id) for process in processes for thread in process.threads()]
+        wait_for(lambda: all(is_gone(each) or each.status() == psutil.STATUS_SLEEPING for each in threads))

@@ -1,12 +1,18 @@
 """Limits on heads, on clients that stall, and on the number of connections."""
 
+import asyncio
 import contextlib
 import http.client
 import socket
+from unittest import mock
 
 import psutil
 import pytest
+import uvicorn
 
+from lowbit.api.http.connection import limited_connection
+from lowbit.api.http.reply import Reply
+from lowbit.serving.settings import ConnectionLimits
 from support import bundles
 from support.server import Answer, Server, connections_of, form, wait_for
 
@@ -37,6 +43,22 @@ def answer_to(server, data):
     with raw(server, data) as peer, http.client.HTTPResponse(peer) as response:
         response.begin()
         return Answer(response.status, response.headers, response.read())
+
+
+def test_a_replys_head_and_body_leave_in_one_write():
+    async def main():
+        config = uvicorn.Config(Reply([b"body"], []), interface="asgi3", log_config=None, access_log=False)
+        state = uvicorn.Server(config).server_state
+        connection = limited_connection(ConnectionLimits(), 30)(config, state, {})
+        transport = mock.Mock(**{"is_closing.return_value": False, "get_extra_info.return_value": None})
+        connection.connection_made(transport)
+        connection.data_received(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+        await asyncio.gather(*state.tasks)
+        return [call.args[0] for call in transport.write.call_args_list]
+
+    (written,) = asyncio.run(main())
+    assert written.startswith(b"HTTP/1.1 200")
+    assert written.endswith(b"\r\n\r\nbody")
 
 
 def test_a_head_is_limited_whether_or_not_it_ends(server):

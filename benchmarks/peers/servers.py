@@ -24,8 +24,8 @@ _START_SECONDS = 120
 
 
 @dataclass(frozen=True)
-class Rival:
-    """A server with one choice of settings. lowbit always has its defaults."""
+class Peer:
+    """A server in a comparison, which may be lowbit, with one choice of settings."""
 
     server: str
     engine: str
@@ -33,6 +33,8 @@ class Rival:
     workers: int = 1
     threads: int = 1
     batch: int = 1
+    command: tuple[str, ...] = (*LOWBIT, "serve")
+    """How lowbit starts, before the model and the port."""
 
     @property
     def name(self) -> str:
@@ -70,7 +72,14 @@ class Running:
                     "",
                 ]
                 (folder / str(index)).write_bytes("\r\n".join(lines).encode() + body)
-        options = ["-t1", f"-c{connections}", f"-d{seconds}s", "--timeout=30s", "-s", _HERE / "wrk.lua"]
+        options = [
+            "-t1",
+            f"-c{connections}",
+            f"-d{seconds}s",
+            "--timeout=30s",
+            "-s",
+            _HERE.parent / "wrk.lua",
+        ]
         printed = subprocess.check_output(["wrk", *options, self.url, "--", folder], text=True)
         requests, microseconds, errors = map(float, printed.splitlines()[-1].split())
         if errors:
@@ -80,19 +89,19 @@ class Running:
 
 
 @contextmanager
-def running(rival: Rival, environments: Path, probe: Feeds) -> Iterator[Running]:
+def running(peer: Peer, environments: Path, probe: Feeds) -> Iterator[Running]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    peer = rival.server.lower()
-    command = [environments.absolute() / peer / "bin/python", _HERE / "peers" / f"{peer}_app.py"]
-    if rival.server == "lowbit":
-        command = [*LOWBIT, "serve", rival.model.absolute(), "--port", str(port)]
+    name = peer.server.lower()
+    command = [environments.absolute() / name / "bin/python", _HERE / f"{name}_app.py"]
+    if peer.server == "lowbit":
+        command = [*peer.command, peer.model.absolute(), "--port", str(port)]
     settings = {
-        "MODEL": rival.model.absolute(),
+        "MODEL": peer.model.absolute(),
         "PORT": port,
-        "WORKERS": rival.workers,
-        "THREADS": rival.threads,
-        "BATCH": rival.batch,
+        "WORKERS": peer.workers,
+        "THREADS": peer.threads,
+        "BATCH": peer.batch,
     }
     environment = (
         os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | {f"PEER_{k}": str(v) for k, v in settings.items()}
@@ -102,7 +111,7 @@ def running(rival: Rival, environments: Path, probe: Feeds) -> Iterator[Running]
             command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
         )
         try:
-            server = Running(f"http://127.0.0.1:{port}", _WIRES[rival.server], Path(folder))
+            server = Running(f"http://127.0.0.1:{port}", _WIRES[peer.server], Path(folder))
             _wait_for_answer(server, process, probe)
             yield server
         finally:

@@ -1,0 +1,46 @@
+"""The inference core with real workers and no transport, as a new protocol would call it."""
+
+import asyncio
+
+import numpy as np
+import pytest
+
+from lowbit.errors import InvalidInputError
+from lowbit.serving.errors import NotReadyError, QueueFullError
+from lowbit.serving.inference import Inference
+from lowbit.serving.service import Service
+from lowbit.serving.settings import make_settings
+from support import bundles
+
+FEEDS = {"x": np.float32([[1, 2, 3]])}
+
+
+async def infer(model, feeds, outputs=(), background=False):
+    with Inference(model, 60, background=background) as inference:
+        inference.admit().charge(100)
+        inference.check(feeds, outputs, {})
+        return await inference.run(feeds)
+
+
+def test_requests_are_admitted_checked_run_and_recorded(tmp_path):
+    async def main():
+        paths = (bundles.scale(tmp_path / "m.lowbit"),)
+        service = Service(make_settings(paths=paths, data_dir=tmp_path / "data", max_queue_requests=1))
+        async with service.running():
+            await service.wait_for_models()
+            model = service.registry.resolve("m")
+            first, second = await asyncio.gather(
+                infer(model, FEEDS, ["y"]), infer(model, FEEDS), return_exceptions=True
+            )
+            assert {name: value.tolist() for name, value in first.items()} == {"y": [[2, 4, 6]]}
+            assert isinstance(second, QueueFullError)
+            with pytest.raises(InvalidInputError, match="FP64, but the model expects FP32"):
+                await infer(model, {"x": np.ones((1, 3))})
+            assert (await infer(model, FEEDS, background=True))["total"] == 6
+        with pytest.raises(NotReadyError):
+            await infer(model, FEEDS)
+        return model
+
+    model = asyncio.run(main())
+    assert model.metrics.outcomes == {"success": 1, "queue_full": 1, "invalid_input": 1, "not_ready": 1}
+    assert (model.admission.requests, model.admission.held_bytes) == (0, 0)
