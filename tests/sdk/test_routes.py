@@ -71,8 +71,7 @@ def test_there_is_a_method_for_every_route(server, relay, connect, new_model, tm
     ("own", "schema"),
     [
         *((name, name) for name in ("ServerMetadata", "TensorMetadata", "ModelMetadata", "Progress")),
-        *((name, name) for name in ("JobError", "IndexEntry", "ModelVersions", "Variable")),
-        ("JobStatus", "Job"),
+        *((name, name) for name in ("JobStatus", "JobError", "IndexEntry", "ModelVersions", "Variable")),
     ],
 )
 def test_reply_types_have_the_fields_of_the_schemas(server, own, schema):
