@@ -17,10 +17,15 @@ import numpy as np
 import lowbit
 from benchmarks.contenders import Engine, lowbit_engine
 from benchmarks.datasets import Feeds
-from lowbit.compiler.job import Job
-from lowbit.compiler.options import parse_options
-from lowbit.compiler.pipeline import run_job
-from lowbit.compiler.stages import budget, finish
+from lowbit.compiler.budget.search import BudgetSearch
+from lowbit.compiler.frontend.model import prepare
+from lowbit.compiler.frontend.source import load_source
+from lowbit.compiler.options import Options
+from lowbit.compiler.output import measure_and_write
+from lowbit.compiler.passes import chosen_passes
+from lowbit.compiler.passes.optimize import optimize
+from lowbit.compiler.quantization.plan import quantize
+from lowbit.compiler.samples.reference import run_source
 
 BUNDLE = "model.lowbit"
 _RECORD = "compile.json"
@@ -62,15 +67,22 @@ def _compile(calibration: str | None, source: Path, folder: Path, options: dict[
 
 
 def _compile_budgets(calibration: str, source: Path, folders: Mapping[float, Path]) -> None:
-    tightest, *others = sorted(folders)
-    job = Job(source, folders[tightest] / BUNDLE, parse_options(max_error=tightest), calibration=calibration)
-    run_job(job)
-    _write_record(folders[tightest])
-    for each in others:
-        job.options, job.output = replace(job.options, max_error=each), folders[each] / BUNDLE
-        job.output.parent.mkdir(exist_ok=True)
-        for stage in (budget.meet_budget, finish.verify, finish.write):
-            stage(job)
+    """The stages of ``lowbit.compile``, with the last two repeated for each budget."""
+
+    def quiet(step: str, fraction: float) -> None:
+        pass
+
+    options = Options(max_error=min(folders))
+    model = prepare(load_source(source), options.input_shape, options.variable)
+    reference = run_source(model, calibration, has_budget=True)
+    model = optimize(model, reference, chosen_passes(options), quiet)
+    search = BudgetSearch(model, reference, quantize(model, reference, options, {}, quiet), options, quiet)
+    for budget, folder in sorted(folders.items()):
+        folder.mkdir(parents=True, exist_ok=True)
+        plan = search.meet(budget)
+        measure_and_write(folder / BUNDLE, model, reference, plan, replace(options, max_error=budget), quiet)
+        if budget == options.max_error:
+            _write_record(folder)
 
 
 def _write_record(folder: Path) -> None:

@@ -49,7 +49,7 @@ def _peers(source: Path, threads: int) -> list[Peer]:
 
 def matmul_case(arguments: argparse.Namespace) -> Case:
     source = arguments.work / "matmul-add.onnx"
-    onnx.save(matmul_add(batch=None, channels=4, rows=8, depth=16, columns=8).model, source)
+    onnx.save(matmul_add(batch=None, channels=4, rows=8, depth=16, columns=8).source, source)
     rng, shapes = np.random.default_rng(0), {"X": (4, 4, 8, 16), "Y": (4, 4, 16, 8), "A": (4, 4, 8, 8)}
     samples = [
         {name: rng.standard_normal(shape, np.float32) for name, shape in shapes.items()} for _ in range(4)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from lowbit.compiler.entry import compile
+    from lowbit.compiler.pipeline import compile
     from lowbit.errors import LowbitError
     from lowbit.formats.casts.fp8 import from_fp8, to_fp8
     from lowbit.formats.casts.groups import group_dequantize, group_quantize
@@ -33,7 +33,7 @@ __all__ = [
 _HOMES = {
     "LowbitError": "errors",
     "Runner": "runtime.runner",
-    "compile": "compiler.entry",
+    "compile": "compiler.pipeline",
     "from_fp8": "formats.casts.fp8",
     "group_dequantize": "formats.casts.groups",
     "group_quantize": "formats.casts.groups",

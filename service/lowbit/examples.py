@@ -1,91 +1,74 @@
-"""The three built-in models. Each is ordinary ONNX, compiled as any other."""
+"""The three built-in models. Each function takes the options of its ``lowbit example`` command."""
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from lowbit.compiler.frontend.arrays import BARE
-from lowbit.compiler.job import Job
-from lowbit.compiler.options import Options, parse_options
-from lowbit.compiler.pipeline import run_job
+from lowbit.compiler.frontend.arrays import BARE, read_arrays
+from lowbit.compiler.options import parse_options
+from lowbit.compiler.pipeline import CompileRequest
+from lowbit.compiler.quantization.plan import Preset
 from lowbit.errors import InvalidInputError
 from lowbit.formats.base import Value
 from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale, from_fp8, to_fp8
 from lowbit.formats.casts.groups import group_dequantize
-from lowbit.report.data import Report
 
 Arrays = Mapping[str, np.ndarray]
 _HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 _MOST_WEIGHT_VALUES = 1 << 28
 
 
-@dataclass(frozen=True)
-class Example:
-    model: onnx.ModelProto
-    options: Options
-    preset_values: dict[str, Value] = field(default_factory=dict)
-    variable_bounds: dict[str, tuple[int, int]] = field(default_factory=dict)
-
-    def compile(self, output: Path) -> Report:
-        return run_job(
-            Job(
-                self.model,
-                output,
-                self.options,
-                preset_values=self.preset_values,
-                variable_bounds=self.variable_bounds,
-            )
-        )
-
-
 def conv_gelu(
     *,
-    weights: Arrays | None,
+    weights: Path | None,
     batch: int | None,
     in_channels: int,
     out_channels: int,
-    image: tuple[int, int],
-    kernel: tuple[int, int],
-    strides: tuple[int, int],
-    padding: tuple[int, int],
-    dilations: tuple[int, int],
+    height: int,
+    width: int,
+    kernel: str,
+    stride: str,
+    padding: str,
+    dilation: str,
     groups: int,
     log2_scale: int,
     fp8_format: str,
     placement: str,
     seed: int,
-) -> Example:
+) -> CompileRequest:
     """y = gelu_tanh(fp16(conv(fp8(x), W) * 2^log2_scale)). Given weights decide the channels and kernel."""
+    image, window, pads = (height, width), _pair("--kernel", kernel), _pair("--padding", padding, least=0)
+    strides, dilations = _pair("--stride", stride), _pair("--dilation", dilation)
     if weights is None:
         if in_channels % groups:
             raise InvalidInputError(f"{groups} groups do not divide {in_channels} input channels.")
         uniform = np.random.default_rng(seed).random(
-            _fitting(out_channels, in_channels // groups, *kernel), np.float32
+            _checked_size(out_channels, in_channels // groups, *window), np.float32
         )
         w: np.ndarray = to_fp8(uniform, fp8_format).view(np.uint8)
     else:
-        w = _the_weight(weights, rank=4)
-    presets = {"W": Value({"x": w}, 0)} if w.dtype == np.uint8 else {}
-    w = from_fp8(w, format=fp8_format) if presets else w.astype(np.float32)
+        w = _the_weight(read_arrays(weights), rank=4)
+    codes = Value({"x": w}, 0) if w.dtype == np.uint8 else None
+    presets = {"W": Preset(codes), "log2_scale": Preset(bounds=(LOG2_SCALES[0], LOG2_SCALES[-1]))}
+    w = from_fp8(w, format=fp8_format) if codes else w.astype(np.float32)
     if len(w) % groups:
         raise InvalidInputError(f"{groups} groups do not divide the {len(w)} output channels of W.")
     size = [
-        (image[axis] + 2 * padding[axis] - (w.shape[2 + axis] - 1) * dilations[axis] - 1) // strides[axis] + 1
+        (image[axis] + 2 * pads[axis] - (w.shape[2 + axis] - 1) * dilations[axis] - 1) // strides[axis] + 1
         for axis in range(2)
     ]
     if min(size) < 1:
         raise InvalidInputError(
             f"The kernel does not fit an image of {list(image)}; pad or enlarge the image."
         )
-    window = {"strides": strides, "pads": padding * 2, "dilations": dilations, "group": groups}
+    geometry = {"strides": strides, "pads": pads * 2, "dilations": dilations, "group": groups}
     nodes = [
         helper.make_node("Cast", ["x"], ["wide"], to=_FLOAT),
-        helper.make_node("Conv", ["wide", "W"], ["sums"], name="conv", **window),  # type: ignore[arg-type]
+        helper.make_node("Conv", ["wide", "W"], ["sums"], name="conv", **geometry),  # type: ignore[arg-type]
         helper.make_node("Pow", ["two", "log2_scale"], ["factor"]),
         helper.make_node("Mul", ["sums", "factor"], ["scaled"]),
         helper.make_node("Cast", ["scaled"], ["half"], to=_HALF),
@@ -108,10 +91,10 @@ def conv_gelu(
         activations="fp8",
         variable={"W": placement, "log2_scale": placement},
     )
-    return Example(model, options, presets, {"log2_scale": (LOG2_SCALES[0], LOG2_SCALES[-1])})
+    return CompileRequest(model, options, presets=presets)
 
 
-def matmul_add(*, batch: int | None, channels: int, rows: int, depth: int, columns: int) -> Example:
+def matmul_add(*, batch: int | None, channels: int, rows: int, depth: int, columns: int) -> CompileRequest:
     """B = X @ Y + A."""
     lead: list[int | str] = [batch or "batch", channels]
     inputs = {"X": [*lead, rows, depth], "Y": [*lead, depth, columns], "A": [*lead, rows, columns]}
@@ -119,51 +102,55 @@ def matmul_add(*, batch: int | None, channels: int, rows: int, depth: int, colum
         helper.make_node("MatMul", ["X", "Y"], ["product"]),
         helper.make_node("Add", ["product", "A"], ["B"]),
     ]
-    return Example(
+    return CompileRequest(
         _model(nodes, _FLOAT, inputs, {"B": inputs["A"]}, {}, opset=11), parse_options(precision="fp16")
     )
 
 
 def int4_linear(
     *,
-    weights: Arrays | None,
+    weights: Path | None,
     in_features: int,
     out_features: int,
     group_size: int,
     exact: bool,
     placement: str,
     seed: int,
-) -> Example:
+) -> CompileRequest:
     """y = x @ W.T. Given weights decide the shape, and compressed ones the group size too."""
     presets = {}
     if weights is None:
-        w = (
-            np.random.default_rng(seed).standard_normal(_fitting(out_features, in_features), np.float32)
-            / in_features**0.5
-        )
-    elif "packed" in weights:
-        if not {"scale", "bias"} <= weights.keys():
+        shape = _checked_size(out_features, in_features)
+        w = np.random.default_rng(seed).standard_normal(shape, np.float32) / in_features**0.5
+    elif "packed" in (arrays := read_arrays(weights)):
+        if not {"scale", "bias"} <= arrays.keys():
             raise InvalidInputError(
-                f"The weights have {list(weights)}; packed needs scale and bias beside it."
+                f"The weights have {list(arrays)}; packed needs scale and bias beside it."
             )
-        w = group_dequantize(weights["packed"], weights["scale"], weights["bias"])
+        w = group_dequantize(arrays["packed"], arrays["scale"], arrays["bias"])
         types = {"packed": np.uint16, "scale": np.float16, "bias": np.float16}
-        presets["W"] = Value({name: weights[name].astype(dtype) for name, dtype in types.items()})
-        group_size = weights["packed"].shape[-1] * 4
+        presets["W"] = Preset(Value({name: arrays[name].astype(dtype) for name, dtype in types.items()}))
+        group_size = arrays["packed"].shape[-1] * 4
     else:
-        w = _the_weight(weights, rank=2)
+        w = _the_weight(arrays, rank=2)
     nodes = [helper.make_node("Gemm", ["x", "W"], ["y"], name="linear", transB=1)]
     model = _model(
         nodes, _FLOAT, {"x": ["batch", w.shape[1]]}, {"y": ["batch", len(w)]}, {"W": w.astype(np.float32)}
     )
-    return Example(
-        model,
-        parse_options(precision="int4", group_size=group_size, exact=exact, variable={"W": placement}),
-        presets,
-    )
+    options = parse_options(precision="int4", group_size=group_size, exact=exact, variable={"W": placement})
+    return CompileRequest(model, options, presets=presets)
 
 
-def _fitting(*shape: int) -> tuple[int, ...]:
+def _pair(option: str, text: str, least: int = 1) -> tuple[int, int]:
+    parts = [part.strip() for part in text.replace("x", ",").split(",")]
+    if len(parts) > 2 or not all(part.isdecimal() and int(part) >= least for part in parts):
+        raise InvalidInputError(
+            f"{option} is {text!r}; give one or two integers of at least {least}, as in 3,3."
+        )
+    return int(parts[0]), int(parts[-1])
+
+
+def _checked_size(*shape: int) -> tuple[int, ...]:
     if math.prod(shape) > _MOST_WEIGHT_VALUES:
         raise InvalidInputError(f"W of {list(shape)} is too large; an example holds at most 2^28 values.")
     return shape

@@ -15,7 +15,7 @@ from lowbit.bundle.manifest import (
     SampleSpec,
     VariableSpec,
 )
-from lowbit.bundle.samples import MOST_MADE_UP_VALUES
+from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES
 from lowbit.bundle.variables import stored_bytes, weight_format
 from lowbit.errors import InvalidInputError
 
@@ -44,7 +44,9 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
 
 
 def _can_be_drawn(sample: SampleSpec) -> bool:
-    return _INT64.min <= sample.low <= sample.high <= _INT64.max and _fits(sample.shape, MOST_MADE_UP_VALUES)
+    return _INT64.min <= sample.low <= sample.high <= _INT64.max and _fits(
+        sample.shape, MOST_SYNTHETIC_VALUES
+    )
 
 
 def _fits(shape: tuple[int, ...], most_values: int) -> bool:

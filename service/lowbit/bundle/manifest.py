@@ -1,5 +1,6 @@
-"""What a bundle says about itself. docs/bundle.md describes the file."""
+"""The manifest: a bundle's inputs, outputs, variables and checksums. docs/bundle.md describes the file."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import msgspec
@@ -47,9 +48,18 @@ class TensorSpec(msgspec.Struct, frozen=True):
         """Strings travel as object arrays of ``str``."""
         return np.dtype(object if self.dtype == "string" else self.dtype)
 
+    def accepts(self, shape: Sequence[int]) -> bool:
+        """Checks the rank and the fixed sizes. Exporters give one name to free sizes that may differ."""
+        return self.shape is None or (
+            len(shape) == len(self.shape)
+            and all(
+                not isinstance(want, int) or want == got for want, got in zip(self.shape, shape, strict=True)
+            )
+        )
+
 
 class SampleSpec(msgspec.Struct, frozen=True):
-    """How to make up a value for one input: integers lie in [low, high], and floats are standard normal."""
+    """The recipe for a synthetic input: integers lie in [low, high], and floats are standard normal."""
 
     shape: tuple[Size, ...]
     low: int = 0
@@ -88,6 +98,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     batchable: bool = False
     """Running the model showed that requests can be joined along axis 0 and their outputs split there."""
     samples: dict[str, SampleSpec] = {}
-    """For each input. Empty when no made-up input would run."""
+    """For each input. Empty when no synthetic input would run."""
     variables: tuple[VariableSpec, ...] = ()
     members: dict[str, Checksum] = {}

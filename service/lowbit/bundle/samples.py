@@ -6,7 +6,7 @@ import numpy as np
 
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 
-MOST_MADE_UP_VALUES = 1 << 27
+MOST_SYNTHETIC_VALUES = 1 << 27
 
 
 def make_inputs(

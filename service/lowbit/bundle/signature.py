@@ -25,16 +25,9 @@ def check_names(specs: Sequence[TensorSpec], names: Collection[str]) -> None:
 
 
 def check_shapes(specs: Sequence[TensorSpec], shapes: Mapping[str, Sequence[int]]) -> None:
-    """Checks ranks and fixed sizes.
-
-    Free sizes that share a name are not compared: exporters reuse names for sizes that may differ.
-    """
     for spec in specs:
         shape = shapes[spec.name]
-        if spec.shape is not None and (
-            len(shape) != len(spec.shape)
-            or any(isinstance(want, int) and want != got for want, got in zip(spec.shape, shape, strict=True))
-        ):
+        if not spec.accepts(shape):
             raise InvalidInputError(
                 f"Input {spec.name!r} has shape {list(shape)}, but the model expects {describe_shape(spec)}."
             )

@@ -4,6 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from lowbit.compiler.options import parse_options
+
 
 def bench(
     target: Annotated[
@@ -23,11 +25,10 @@ def bench(
     """Measure latency one request at a time, then throughput with several in flight."""
     import numpy as np
 
-    from lowbit.cli.bench_targets import bundle_target, server_target, time_calls
+    from lowbit.cli.benchmarking.targets import bundle_target, server_target, time_calls
     from lowbit.cli.display import console
-    from lowbit.compiler.options import parse_options
 
-    shapes = parse_options(input_shape=input_shape).input_shapes
+    shapes = parse_options(input_shape=input_shape).input_shape
     is_server = target.startswith(("http://", "https://"))
     subject = server_target(target, shapes, api_key) if is_server else bundle_target(target, shapes, threads)
     in_flight = concurrency or subject.concurrency

@@ -1,16 +1,12 @@
 """``lowbit example``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Option
 
-from lowbit.cli.compile import Exact, Output
-from lowbit.errors import InvalidInputError
-
-if TYPE_CHECKING:
-    from lowbit.examples import Arrays, Example
+from lowbit.cli.compile import OPTIONS, Output
 
 app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Build one of the built-in models.")
 
@@ -43,25 +39,7 @@ def conv_gelu(
     seed: Seed = 0,
 ) -> None:
     """y = GELU(conv(x, W) * 2^log2_scale) in fp8, with the variables W and log2_scale."""
-    from lowbit import examples
-
-    example = examples.conv_gelu(
-        weights=_read(weights),
-        batch=batch,
-        in_channels=in_channels,
-        out_channels=out_channels,
-        image=(height, width),
-        kernel=_pair("--kernel", kernel, least=1),
-        strides=_pair("--stride", stride, least=1),
-        padding=_pair("--padding", padding, least=0),
-        dilations=_pair("--dilation", dilation, least=1),
-        groups=groups,
-        log2_scale=log2_scale,
-        fp8_format=fp8_format,
-        placement=placement,
-        seed=seed,
-    )
-    _build(example, output)
+    _build("conv_gelu", **locals())
 
 
 @app.command()
@@ -74,11 +52,7 @@ def matmul_add(
     columns: Count = 8,
 ) -> None:
     """B = X @ Y + A, with X of [batch, channels, rows, depth] and Y of [batch, channels, depth, columns]."""
-    from lowbit import examples
-
-    _build(
-        examples.matmul_add(batch=batch, channels=channels, rows=rows, depth=depth, columns=columns), output
-    )
+    _build("matmul_add", **locals())
 
 
 @app.command()
@@ -90,41 +64,16 @@ def int4_linear(
     in_features: Count = 4096,
     out_features: Count = 4096,
     group_size: int = 64,
-    exact: Exact = False,
+    exact: Annotated[bool, Option("--exact", help=OPTIONS["exact"].metadata["help"])] = False,
     placement: Placement = "sharded",
     seed: Seed = 0,
 ) -> None:
     """y = x @ W.T, with the 4-bit variable W."""
+    _build("int4_linear", **locals())
+
+
+def _build(name: str, output: Path, **arguments: Any) -> None:
     from lowbit import examples
-
-    example = examples.int4_linear(
-        weights=_read(weights),
-        in_features=in_features,
-        out_features=out_features,
-        group_size=group_size,
-        exact=exact,
-        placement=placement,
-        seed=seed,
-    )
-    _build(example, output)
-
-
-def _read(path: Path | None) -> "Arrays | None":
-    from lowbit.compiler.frontend.arrays import read_arrays
-
-    return None if path is None else read_arrays(path)
-
-
-def _pair(option: str, text: str, least: int) -> tuple[int, int]:
-    parts = [part.strip() for part in text.replace("x", ",").split(",")]
-    if len(parts) > 2 or not all(part.isdecimal() and int(part) >= least for part in parts):
-        raise InvalidInputError(
-            f"{option} is {text!r}; give one or two integers of at least {least}, as in 3,3."
-        )
-    return int(parts[0]), int(parts[-1])
-
-
-def _build(example: "Example", output: Path) -> None:
     from lowbit.cli.display import print_report
 
-    print_report(output, example.compile(output))
+    print_report(output, getattr(examples, name)(**arguments).compile(output))

@@ -1,47 +1,89 @@
-"""The compiler, as a list of stages."""
+"""The compiler's stages, in order. Each takes the results of earlier ones and returns its own."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
 
-from lowbit.bundle.reader import open_bundle
-from lowbit.compiler.job import Job
+from lowbit.bundle.files import check_replaceable, user_path
+from lowbit.compiler import Progress
+from lowbit.compiler.budget.search import BudgetSearch
+from lowbit.compiler.frontend.model import FloatModel, prepare
+from lowbit.compiler.frontend.source import SourceLike, load_source
+from lowbit.compiler.options import Options
+from lowbit.compiler.output import measure_and_write
 from lowbit.compiler.passes import chosen_passes
-from lowbit.compiler.stages import budget, finish, optimize, quantize, read
+from lowbit.compiler.passes.optimize import optimize
+from lowbit.compiler.quantization.plan import Preset, quantize
+from lowbit.compiler.samples.calibration_data import CalibrationData
+from lowbit.compiler.samples.reference import run_source
 from lowbit.errors import InvalidInputError
-from lowbit.report.data import Report, read_report
+from lowbit.report.data import Report
 
 
-def _stages(job: Job) -> Iterator[tuple[str, Callable[[Job], None]]]:
-    yield "Reading the model", read.load
-    yield "Running the source model", read.run_source
-    yield "Optimising the graph", optimize.optimize
-    yield "Compressing weights", quantize.quantize
-    if job.options.max_error is not None:
-        yield "Meeting the error budget", budget.meet_budget
-    yield "Measuring the error", finish.verify
-    yield "Writing the bundle", finish.write
+def compile(
+    source: SourceLike,
+    output: str | os.PathLike[str],
+    *,
+    calibration: CalibrationData | None = None,
+    **options: Any,
+) -> Report:
+    """Compiles an ONNX model into a bundle at ``output``, and reports what that cost and saved.
+
+    ``source`` is a path, ``hf://OWNER/REPO/PATH.onnx`` or an ``onnx.ModelProto``, which is not changed.
+    Each keyword is the option of ``lowbit compile`` with that name; ``passes`` is ``--pass``. An option
+    that can be repeated takes one string or a list, and ``variable`` and ``input_shape`` also take a dict.
+    """
+    if not isinstance(output, str | os.PathLike):
+        raise InvalidInputError(f"output is a {type(output).__name__}; pass the bundle's path.")
+    return CompileRequest(source, Options(**options), calibration).compile(user_path(output))
 
 
-def run_job(job: Job) -> Report:
-    chosen_passes(job.options)
-    if job.options.max_error is not None and job.calibration is None:
-        raise InvalidInputError(
-            "max_error needs calibration data, on which to measure the error; pass --calibration DATA.npz."
-        )
-    _check_output(job)
-    for title, stage in _stages(job):
-        job.progress(title, 0.0)
-        stage(job)
-    return read_report(open_bundle(job.output, verify=False))
+@dataclass(frozen=True)
+class CompileRequest:
+    source: SourceLike
+    options: Options
+    calibration: CalibrationData | None = None
+    presets: Mapping[str, Preset] = field(default_factory=dict)
+
+    def compile(self, output: Path, progress: Progress = lambda step, fraction: None) -> Report:
+        options, passes = self.options, chosen_passes(self.options)
+        if options.max_error is not None and self.calibration is None:
+            raise InvalidInputError(
+                "max_error needs calibration data, on which to measure the error;"
+                " pass --calibration DATA.npz."
+            )
+        _check_output(output)
+        progress("Reading the model", 0.0)
+        model = self._read(output)
+        progress("Running the source model", 0.0)
+        reference = run_source(model, self.calibration, has_budget=options.max_error is not None)
+        progress("Optimising the graph", 0.0)
+        model = optimize(model, reference, passes, progress)
+        progress("Compressing weights", 0.0)
+        plan = quantize(model, reference, options, self.presets, progress)
+        if options.max_error is not None:
+            progress("Meeting the error budget", 0.0)
+            plan = BudgetSearch(model, reference, plan, options, progress).meet(options.max_error)
+        return measure_and_write(output, model, reference, plan, options, progress)
+
+    def _read(self, output: Path) -> FloatModel:
+        source = load_source(self.source)
+        inputs = dict.fromkeys(source.paths, "the source model")
+        if isinstance(self.calibration, str | os.PathLike):
+            inputs[user_path(self.calibration)] = "the calibration data"
+        check_replaceable(output, inputs)
+        return prepare(source, self.options.input_shape, self.options.variable)
 
 
-def _check_output(job: Job) -> None:
-    """Before minutes of work, not after."""
-    if job.output.is_dir():
-        raise InvalidInputError(f"{job.output} is a folder; name the bundle's file, such as model.lowbit.")
+def _check_output(output: Path) -> None:
+    """Refuses a path that cannot be written, before minutes of work are spent."""
+    if output.is_dir():
+        raise InvalidInputError(f"{output} is a folder; name the bundle's file, such as model.lowbit.")
     try:
-        job.output.parent.mkdir(parents=True, exist_ok=True)
+        output.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise InvalidInputError(f"Cannot make the folder {job.output.parent}: {error.strerror}.") from error
-    if not os.access(job.output.parent, os.W_OK):
-        raise InvalidInputError(f"The folder {job.output.parent} is not writable; choose another.")
+        raise InvalidInputError(f"Cannot make the folder {output.parent}: {error.strerror}.") from error
+    if not os.access(output.parent, os.W_OK):
+        raise InvalidInputError(f"The folder {output.parent} is not writable; choose another.")

@@ -1,18 +1,21 @@
 """Separates a graph from its weights, which protobuf would copy and cannot hold past 2 GB."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import WEIGHTS_MEMBER
+from lowbit.runtime.batching import Tensors
 from lowbit.runtime.engine import Engine
 from lowbit.runtime.graph import ALIGNMENT_BYTES, place_tensor, tensor_bytes
 from lowbit.runtime.quota import cpu_quota
 
 _LARGEST_INLINE_BYTES = 1024  # Shape inference reads small tensors, and only inline ones.
 _MOST_THREADS = 8
+
+Run = Callable[[Tensors], Tensors]
 
 
 def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
@@ -26,13 +29,9 @@ def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarra
                 continue
             location = f"tensor{len(held)}"
             files[location], held[value] = _bytes_of(tensor), tensor
+            shape, name = ir.Shape(tensor.shape.numpy()), value.name or ""
             value.const_value = ir.ExternalTensor(
-                location,
-                0,
-                tensor.nbytes,
-                tensor.dtype,
-                shape=ir.Shape(tensor.shape.numpy()),
-                name=value.name or "",
+                location, 0, tensor.nbytes, tensor.dtype, shape=shape, name=name
             )
         return ir.to_proto(model), files
     finally:
@@ -40,9 +39,11 @@ def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarra
             value.const_value = tensor
 
 
-def engine_for(model: ir.Model) -> Engine:
-    """Runs the model on the arrays that it already holds."""
-    return Engine(*split_weights(model), min(cpu_quota(), _MOST_THREADS), repack=False)
+def load(model: ir.Model, variables: Tensors) -> Run:
+    """Makes a model runnable without copying its weights. Feeds are cast to the types of its inputs."""
+    engine = Engine(*split_weights(model), min(cpu_quota(), _MOST_THREADS), repack=False)
+    types = {value.name: value.dtype.numpy() for value in model.graph.inputs if value.dtype}
+    return lambda feeds: engine.run({k: x.astype(types[k], copy=False) for k, x in feeds.items()} | variables)
 
 
 def join_weights(

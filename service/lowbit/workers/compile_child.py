@@ -13,9 +13,8 @@ import msgspec
 import onnx
 from google.protobuf.message import DecodeError, Message
 
-from lowbit.compiler.job import Job
 from lowbit.compiler.options import parse_options
-from lowbit.compiler.pipeline import run_job
+from lowbit.compiler.pipeline import CompileRequest
 from lowbit.errors import LowbitError, ModelError
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal
 from lowbit.workers.lifetime import exit_with_server, limit_memory
@@ -69,14 +68,10 @@ def main() -> None:
     limit_memory(order.max_memory_bytes)
     try:
         _refuse_external_data(Path(order.model_path))
-        job = Job(
-            Path(order.model_path),
-            Path(order.output_path),
-            parse_options(**order.options),
-            lambda stage, fraction: tell(Progress(stage, float(fraction))),
-            order.calibration_path and Path(order.calibration_path),
+        request = CompileRequest(
+            Path(order.model_path), parse_options(**order.options), order.calibration_path
         )
-        run_job(job)
+        request.compile(Path(order.output_path), lambda step, fraction: tell(Progress(step, float(fraction))))
     except (LowbitError, OSError) as error:
         disk_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
         code = error.code if isinstance(error, LowbitError) and not disk_full else None

@@ -5,8 +5,8 @@ import pytest
 
 import lowbit
 from compiler.quantization.samples import branches, correlated, error_on
-from lowbit.compiler.quantization.calibration.frontier import frontier
-from lowbit.compiler.quantization.calibration.split import split_samples
+from lowbit.compiler.budget.frontier import frontier
+from lowbit.compiler.samples.split import split_samples
 from support.models import build, error, linear, normal, parse, stock
 
 SEEN, FRESH = {"x": normal(128, 64)}, normal(1000, 64)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from compiler.quantization.samples import correlated, error_on, smooth_images, weights_of
-from lowbit.compiler.quantization.calibration import statistics
-from lowbit.compiler.quantization.calibration.compensation import compensate, factorise
+from lowbit.compiler.quantization import statistics
+from lowbit.compiler.quantization.gptq import compensate, factorize
 from lowbit.formats.int4 import Int4
 from support.models import build, error, linear, normal, parse, two_layers
 
@@ -84,7 +84,7 @@ def test_it_is_the_published_algorithm():
     gathered, w = statistics.Statistics((), 96, with_hessians=False), normal(24, 96)
     rows = correlated(400, 96)
     gathered.spans, gathered.hessians, gathered.rows = [slice(0, 96)], [rows.T @ rows], len(rows)
-    (factor,), grid = factorise(gathered), Int4(32).grid(w)
+    (factor,), grid = factorize(gathered), Int4(32).grid(w)
     damped = np.empty((96, 96))
     damped[np.ix_(factor.order, factor.order)] = factor.feedback.T * factor.costs @ factor.feedback
     apart = ~np.eye(96, dtype=bool)

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from compiler.quantization.samples import correlated, error_on, weights_of
-from lowbit.compiler.quantization.calibration.split import split_samples
+from lowbit.compiler.samples.split import split_samples
 from lowbit.compiler.verification.comparison import compare, worst_error
 from support.models import build, error, linear, normal, parse, stock
 

@@ -10,9 +10,9 @@ import onnx_ir as ir
 from lowbit.bundle.files import derived_file
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
+from lowbit.compiler import normal_form
 from lowbit.compiler.export.one_file import inline_weights
 from lowbit.compiler.export.operators import replace_operators
-from lowbit.compiler.passes import normal_form
 from lowbit.compiler.serialize import join_weights, split_weights, tensor_over
 from lowbit.errors import BundleError, ModelError
 from lowbit.kernels.library import DOMAIN

@@ -7,8 +7,8 @@ from lowbit.compiler.graph import MOVES_VALUES, attribute, final_uses, is_op, op
 _KEEPS_INDICES = MOVES_VALUES | {"Cast"}
 
 
-def is_mask(value: ir.Value) -> bool:
-    return "mask" in (value.name or "").lower()
+def is_mask(name: str | None) -> bool:
+    return "mask" in (name or "").lower()
 
 
 def lookups(value: ir.Value) -> list[ir.Node]:

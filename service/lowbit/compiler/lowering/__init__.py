@@ -1,12 +1,12 @@
 """Turns the fp32 graph and a plan for its weights into the graph that the bundle holds."""
 
-from collections.abc import Mapping
-
-import numpy as np
 import onnx_ir as ir
 
+from lowbit.bundle.variables import as_feed
+from lowbit.compiler import normal_form
+from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.graph import Builder
-from lowbit.compiler.lowering.activations import Fp8Scale, round_activations
+from lowbit.compiler.lowering.activations import round_activations
 from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
@@ -15,9 +15,9 @@ from lowbit.compiler.lowering.reshapes import fix_reshape_targets
 from lowbit.compiler.lowering.shared_rounding import share_rounding
 from lowbit.compiler.lowering.transposes import cancel_transposes
 from lowbit.compiler.options import Options
-from lowbit.compiler.passes import normal_form
-from lowbit.compiler.quantization.compression import Stored
 from lowbit.compiler.quantization.layers import find_layers
+from lowbit.compiler.quantization.plan import Plan
+from lowbit.compiler.serialize import Run, load
 
 _FUSIONS = (
     fuse_attention,
@@ -29,24 +29,22 @@ _FUSIONS = (
 )
 
 
-def lower(
-    model: ir.Model,
-    variables: Mapping[str, np.ndarray],
-    plan: Mapping[str, Stored],
-    options: Options,
-    activation_scales: Mapping[str, Fp8Scale],
-) -> ir.Model:
-    """A new model, which shares its tensors with ``model`` and ``plan``."""
-    model = model.clone()
+def lower(source: FloatModel, plan: Plan, options: Options) -> ir.Model:
+    """A new model, which shares its tensors with ``source`` and ``plan``."""
+    model = source.ir.clone()
     builder = Builder(model)
-    layers = find_layers(model, variables)
-    if options.round_activations:
-        round_activations(builder, layers, options, activation_scales)
+    layers = find_layers(model, source.variables)
+    if options.activations:
+        round_activations(builder, layers, options, plan.activation_scales)
     for layer in layers:
-        if layer.name in plan and plan[layer.name].format:
-            lower_layer(builder, layer, plan[layer.name], options.exact)
+        if layer.name in plan.weights and plan.weights[layer.name].format:
+            lower_layer(builder, layer, plan.weights[layer.name], options.exact)
     normal_form.tidy(model)
     for fuse in _FUSIONS:
         fuse(builder)
         normal_form.tidy(model)
     return model
+
+
+def load_lowered(lowered: ir.Model, plan: Plan) -> Run:
+    return load(lowered, {spec.name: as_feed(spec, plan.weights[spec.name].data) for spec in plan.variables})

@@ -4,33 +4,16 @@ before: Conv(x, W)
 after:  Conv(RoundFp8(x), W)
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, is_op, nodes, operand
+from lowbit.compiler.graph import Builder, operand
 from lowbit.compiler.options import Options
+from lowbit.compiler.quantization.activations import Fp8Scale, rounded_operands
 from lowbit.compiler.quantization.layers import Layer
 from lowbit.formats.casts.fp8 import DEFAULT_FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
-
-Fp8Scale = tuple[str, int]
-"""A format and a log2_scale."""
-
-
-def rounded_operands(
-    model: ir.Model, layers: Sequence[Layer], options: Options
-) -> Iterator[tuple[ir.Node, int]]:
-    weights = {(use.node, int(use.kind != "left_product")): layer for layer in layers for use in layer.uses}
-    for node in nodes(model):
-        if not is_op(node, "Conv", "MatMul", "Gemm"):
-            continue
-        read = [weights[node, index] for index in (0, 1) if (node, index) in weights]
-        if options.keeps([node.name, *(layer.name for layer in read)]):
-            continue
-        types = {value.dtype for value in (*node.inputs[:2], *node.outputs) if value} - {None}
-        if types <= {ir.DataType.FLOAT, ir.DataType.FLOAT16} and (types or read):
-            yield from ((node, index) for index in (0, 1) if (node, index) not in weights)
 
 
 def round_activations(

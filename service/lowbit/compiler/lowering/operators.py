@@ -6,8 +6,8 @@ import numpy as np
 import onnx_ir as ir
 
 from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
-from lowbit.compiler.quantization.compression import Stored
 from lowbit.compiler.quantization.layers import Layer, Use
+from lowbit.compiler.quantization.rounding import StoredWeight
 from lowbit.formats.base import Format
 from lowbit.kernels.library import DOMAIN
 
@@ -37,7 +37,7 @@ def reason_to_decode(layer: Layer, use: Use, format: Format) -> str | None:
     return None
 
 
-def lower_layer(builder: Builder, layer: Layer, stored: Stored, exact: bool) -> None:
+def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, exact: bool) -> None:
     format = cast(Format, stored.format)
     packed = _swap_in_packed(builder, layer, stored)
     described: dict[str, Any] = {
@@ -71,7 +71,7 @@ def lower_layer(builder: Builder, layer: Layer, stored: Stored, exact: bool) -> 
     layer.value.replace_all_uses_with(logical)
 
 
-def _swap_in_packed(builder: Builder, layer: Layer, stored: Stored) -> ir.Value:
+def _swap_in_packed(builder: Builder, layer: Layer, stored: StoredWeight) -> ir.Value:
     """The compressed bytes take the weight's name, as an input for a variable and else as an initializer."""
     graph = builder.model.graph
     packed = ir.val(layer.name, ir.DataType.UINT8, [stored.data.size])

@@ -34,13 +34,13 @@ PASSES = (
 
 def chosen_passes(options: Options) -> list[Pass]:
     known = [each.name for each in PASSES]
-    for name in (*options.passes, *options.skipped_passes):
+    for name in (*options.passes, *options.skip_pass):
         if name not in known:
             raise InvalidInputError(f"There is no pass {name!r}; choose from {', '.join(known)}.")
-        if name in options.passes and name in options.skipped_passes:
+        if name in options.passes and name in options.skip_pass:
             raise InvalidInputError(f"The pass {name!r} is both asked for and skipped; drop one.")
     return [
         each
         for each in PASSES
-        if (each.by_default or each.name in options.passes) and each.name not in options.skipped_passes
+        if (each.by_default or each.name in options.passes) and each.name not in options.skip_pass
     ]

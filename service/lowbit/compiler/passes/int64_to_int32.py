@@ -18,7 +18,7 @@ _INT32 = np.iinfo(np.int32)
 def run(model: ir.Model) -> None:
     builder = Builder(model)
     for value in list(model.graph.inputs):
-        if _is_private_int64(value) and (is_mask(value) or lookups(value)):
+        if _is_private_int64(value) and (is_mask(value.name) or lookups(value)):
             _narrow(value, builder)
     for value in list(model.graph.initializers.values()):
         table = constant(value)

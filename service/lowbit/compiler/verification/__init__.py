@@ -1,1 +1,1 @@
-"""Runs models and compares their outputs."""
+"""Checks that run a model: how far its outputs are from the source's, and whether it can be batched."""

@@ -1,4 +1,4 @@
-"""Chooses how each weight is stored, and stores it that way."""
+"""Chooses the precision for one weight, and rounds it to nearest."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -20,7 +20,7 @@ _SAME_WIDTH_ALLOWANCE = 1.125
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredWeight:
     """A layer's weight as it goes into the bundle. Without a format it is left as it was."""
 
     format: Format | None = None
@@ -28,6 +28,13 @@ class Stored:
     relative_error: float = 0.0
     output_error: float | None = None
     reason: str | None = None
+
+    def size_bytes(self, layer: Layer) -> int:
+        return self.data.size if self.format else layer.array.nbytes
+
+
+Encoder = Callable[[str], StoredWeight]
+"""Stores one layer at a given precision."""
 
 
 def reason_to_leave(layer: Layer, options: Options) -> str | None:
@@ -47,7 +54,7 @@ def reason_to_leave(layer: Layer, options: Options) -> str | None:
     return None
 
 
-def useful_precisions(layer: Layer, options: Options) -> list[str]:
+def _useful_precisions(layer: Layer, options: Options) -> list[str]:
     """From the chosen precision up, those that are smaller than the source and than any with more bits."""
     useful: dict[Format, int] = {}
     for precision in reversed(widening(options.precision)):
@@ -63,35 +70,43 @@ def useful_precisions(layer: Layer, options: Options) -> list[str]:
     return [format.precision for format in reversed(useful)]
 
 
-def store_by_default(layer: Layer, options: Options, store: Callable[[str], Stored]) -> Stored:
-    """At the chosen precision, except that int4 in a language model's output layer ruins its answers."""
-    if options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
-        return store(options.precision)
-    stored = store(TIED_TABLE_FORMAT.precision)
-    return replace(stored, reason=stored.reason or "it is a table tied to an output layer")
+def choices_for(layer: Layer, options: Options, encode: Encoder) -> list[StoredWeight]:
+    """The way to store a layer, then for a budget each wider way, ending with the source's."""
+    if options.max_error is None:
+        if options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
+            return [encode(options.precision)]
+        stored = encode(TIED_TABLE_FORMAT.precision)
+        return [replace(stored, reason=stored.reason or "it is a table tied to an output layer")]
+    choices = [encode(options.precision)]
+    if not choices[0].format:
+        return choices
+    for wider in map(encode, _useful_precisions(layer, options)[1:]):
+        if wider.format and wider.data.size > choices[-1].data.size:
+            choices.append(wider)
+    return [*choices, StoredWeight()]
 
 
-def compress(layer: Layer, options: Options, precision: str) -> Stored:
-    """At ``precision``, or at the next one that can hold the weight."""
+def compress(layer: Layer, options: Options, precision: str) -> StoredWeight:
+    """Rounds to nearest at ``precision``, or at the next wider one that holds the weight and saves bytes."""
     reason = None
-    useful = useful_precisions(layer, options)
+    useful = _useful_precisions(layer, options)
     for candidate in widening(precision):
         if candidate not in useful:
             reason = reason or f"padding it to the kernels' blocks leaves {candidate} no smaller"
         elif stored := _round_to_nearest(layer, options.formats(candidate)[0]):
-            return Stored(stored.format, stored.data, stored.relative_error, reason=reason)
+            return replace(stored, reason=reason)
         else:
             reason = reason or f"its values are beyond the range of {candidate}"
-    return Stored(reason=reason)
+    return StoredWeight(reason=reason)
 
 
 def column_blocks(layer: Layer, block_values: int = _BLOCK_VALUES) -> Iterator[slice]:
-    """Whole panels, few enough at a time that memory does not grow with the layer."""
+    """Slices of whole panels, small enough that working memory does not grow with the layer."""
     step = max(1, block_values // (layer.depth * PANEL_COLUMNS)) * PANEL_COLUMNS
     return (slice(start, start + step) for start in range(0, layer.columns, step))
 
 
-def _round_to_nearest(layer: Layer, format: Format) -> Stored | None:
+def _round_to_nearest(layer: Layer, format: Format) -> StoredWeight | None:
     data = np.empty(format.packed_bytes(layer.columns, layer.depth), np.uint8)
     errors, energies = np.empty(layer.columns), np.empty(layer.columns)
     for columns in column_blocks(layer):
@@ -107,7 +122,7 @@ def _round_to_nearest(layer: Layer, format: Format) -> Stored | None:
     alive = energies > 0
     if alive.any() and np.median(errors[alive] / energies[alive]) > format.max_rounding_error**2:
         return None
-    return Stored(format, data, math.sqrt(errors.sum() / energies.sum()) if alive.any() else 0.0)
+    return StoredWeight(format, data, root_ratio(errors.sum(), energies.sum()))
 
 
 def _energies(values: np.ndarray) -> np.ndarray:
@@ -115,5 +130,8 @@ def _energies(values: np.ndarray) -> np.ndarray:
 
 
 def relative_error(expected: np.ndarray, actual: np.ndarray) -> float:
-    energy = _energies(expected).sum()
-    return math.sqrt(_energies(actual - expected).sum() / energy) if energy else 0.0
+    return root_ratio(_energies(actual - expected).sum(), _energies(expected).sum())
+
+
+def root_ratio(squared_error: float, energy: float) -> float:
+    return math.sqrt(squared_error / energy) if energy else 0.0

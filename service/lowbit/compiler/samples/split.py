@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowbit.compiler.verification.probing import Tensors
 from lowbit.errors import InvalidInputError
+from lowbit.runtime.batching import RowBatching, Tensors
 
 MOST_SAMPLES = 4096
 _MOST_CHECKING, _MOST_RANKING, _RANKING_BATCHES = 256, 32, 4
@@ -17,13 +17,14 @@ _BATCH_INTEGERS, _BATCH_FLOATS = 1 << 9, 1 << 16  # A token turns into far more 
 @dataclass(frozen=True)
 class Split:
     fitting: list[Tensors]
+    """What rounding is fitted to."""
     ranking: list[Tensors]
-    """For a budget: shows which layers matter, on samples that their rounding was not fitted to."""
+    """For a budget: further samples, which show how much each layer matters."""
     checking: list[Tensors]
 
 
 def split_samples(samples: Sequence[Tensors], has_budget: bool) -> Split:
-    """At random, since files are often sorted, and with no sample on two sides."""
+    """Splits at random, since files are often sorted. Duplicates are dropped, so none is in two parts."""
     distinct = list({_digest(sample): sample for sample in samples}.values())
     if len(distinct) < 2:
         raise InvalidInputError(
@@ -48,7 +49,7 @@ def _digest(sample: Tensors) -> bytes:
 
 
 def batched(samples: Sequence[Tensors]) -> list[Tensors]:
-    """Samples of one shape joined along axis 0, for a model that treats rows apart."""
+    """Samples of one shape joined along axis 0, for a model whose rows are independent."""
     by_shape: dict[tuple[tuple[int, ...], ...], list[Tensors]] = {}
     for sample in samples:
         by_shape.setdefault(tuple(x.shape for x in sample.values()), []).append(sample)
@@ -57,8 +58,7 @@ def batched(samples: Sequence[Tensors]) -> list[Tensors]:
         step = _batch_size(alike[0])
         for start in range(0, len(alike), step):
             part = alike[start : start + step]
-            joined = {name: [sample[name] for sample in part] for name in part[0]}
-            batches.append(part[0] if len(part) == 1 else {k: np.concatenate(v) for k, v in joined.items()})
+            batches.append(part[0] if len(part) == 1 else RowBatching.join(part))
     return batches
 
 

@@ -1,4 +1,4 @@
-"""Reads what a layer multiplies out of the running fp32 model, as rows that match the weight's depth."""
+"""Captures each layer's input from the running fp32 model, as rows that match the weight's depth."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -8,10 +8,11 @@ import onnx_ir as ir
 from numpy.lib.stride_tricks import sliding_window_view
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
+from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.graph import Builder, attribute
-from lowbit.compiler.job import Job
 from lowbit.compiler.quantization.layers import Layer, Use
-from lowbit.compiler.verification.probing import Tensors
+from lowbit.compiler.serialize import load
+from lowbit.runtime.batching import Tensors
 
 _MOST_PATCH_VALUES = 1 << 22
 
@@ -28,7 +29,7 @@ class Window:
     groups: int
 
     def patches(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """(positions, groups, depth), with channels last in the depth. A large image gives a sample."""
+        """im2col, as (positions, groups, depth) with channels last. A large image's positions are sampled."""
         count = len(self.sizes)
         spans = [(size - 1) * step + 1 for size, step in zip(self.sizes, self.dilations, strict=True)]
         pads = [self._pad(axis, x.shape[2 + axis], spans[axis]) for axis in range(count)]
@@ -37,7 +38,7 @@ class Window:
         windows = windows[tuple(slice(None, None, s) for s in (1, *self.strides, 1, *self.dilations))]
         windows = np.moveaxis(windows, count + 1, -1)
         grid, width = windows.shape[: count + 1], x.shape[1] * int(np.prod(self.sizes))
-        positions = some(np.arange(np.prod(grid)), max(1, _MOST_PATCH_VALUES // width), rng)
+        positions = sample_rows(np.arange(np.prod(grid)), max(1, _MOST_PATCH_VALUES // width), rng)
         patches = windows[np.unravel_index(positions, grid)]
         patches = patches.reshape(len(positions), width // x.shape[1], self.groups, x.shape[1] // self.groups)
         return np.asarray(patches.swapaxes(1, 2).reshape(len(positions), self.groups, width // self.groups))
@@ -52,7 +53,7 @@ class Window:
 
 @dataclass(frozen=True)
 class Tap:
-    """Layers with equal taps, such as attention's Q, K and V, share their statistics."""
+    """Where and how to read a layer's input. Layers with equal taps, such as Q, K and V, share statistics."""
 
     value: str
     is_lookup: bool = False
@@ -70,7 +71,7 @@ class Tap:
         return x.reshape(-1, 1, x.shape[-1])
 
 
-def some(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+def sample_rows(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     return rows if len(rows) <= count else rows[np.sort(rng.choice(len(rows), count, replace=False))]
 
 
@@ -80,7 +81,7 @@ def can_watch(model: ir.Model, value: ir.Value) -> bool:
 
 
 def layer_taps(model: ir.Model, layer: Layer) -> tuple[Tap, ...]:
-    """Its products and convolutions, or if it has none, its lookups."""
+    """The taps of a layer's products and convolutions or, if it has none, of its lookups."""
     uses = [use for use in layer.uses if use.kind != "lookup"] or layer.uses
     taps = [_tap(layer, use) for use in uses if use.axes == layer.axes and can_watch(model, use.activations)]
     groups = [tap.window.groups if tap.window else 1 for tap in taps]
@@ -107,9 +108,9 @@ def _tap(layer: Layer, use: Use) -> Tap:
     return Tap(name, window=window)
 
 
-def watch(job: Job, names: Iterable[str], feeds: list[Tensors]) -> Iterator[Tensors]:
+def watch(source: FloatModel, names: Iterable[str], feeds: Iterable[Tensors]) -> Iterator[Tensors]:
     """The named values for each of the feeds. The model runs only as far as it must."""
-    model = job.model.clone()
+    model = source.ir.clone()
     values, builder = ir.convenience.create_value_mapping(model.graph), Builder(model)
     copies = {name: ir.node("Identity", [values[name]]) for name in names}
     model.graph.outputs.clear()
@@ -118,5 +119,5 @@ def watch(job: Job, names: Iterable[str], feeds: list[Tensors]) -> Iterator[Tens
         model.graph.append(node)
         model.graph.outputs.append(node.outputs[0])
     RemoveUnusedNodesPass()(model)
-    for answer in job.answers(model, feeds):
+    for answer in map(load(model, source.variables), feeds):
         yield {name: answer[node.outputs[0].name or ""] for name, node in copies.items()}

@@ -5,16 +5,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from lowbit.bundle.files import user_path
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.signature import describe_shape
 from lowbit.compiler.frontend.arrays import BARE, read_arrays
-from lowbit.compiler.verification.probing import Tensors
 from lowbit.errors import InvalidInputError
+from lowbit.runtime.batching import Tensors
+
+CalibrationData = str | os.PathLike[str] | Mapping[str, ArrayLike]
 
 
-def read_samples(data: object, inputs: Sequence[TensorSpec]) -> list[Tensors]:
+def read_samples(data: CalibrationData, inputs: Sequence[TensorSpec]) -> list[Tensors]:
     """Each sample has every input, in the model's types, with a batch of one unless the model fixes it."""
     if not inputs:
         raise InvalidInputError("The model has no inputs to calibrate on; leave calibration out.")
@@ -56,7 +59,7 @@ def _samples(
     shared = {s.name for s in inputs if typed[s.name].shape == s.shape and s.shape[:1] != (1,)}
     counts = {name: len(stack) for name, stack in stacks.items() if name not in shared}
     if len(set(counts.values())) > 1:
-        if may_be_one_request and all(_fits(typed[spec.name].shape, spec) for spec in inputs):
+        if may_be_one_request and all(spec.accepts(typed[spec.name].shape) for spec in inputs):
             return [typed]
         raise InvalidInputError(
             f"The arrays in {where} hold different numbers of samples, {counts}; make axis 0 the same in all."
@@ -85,7 +88,7 @@ def _by_input(
 
 
 def _typed(value: object, spec: TensorSpec, where: str) -> np.ndarray:
-    """In the input's type, if that loses nothing but float precision."""
+    """The value as an array of the input's type. Only float precision may be lost."""
     subject = f"Input {spec.name!r} in {where}"
     try:
         array = np.asarray(value)
@@ -115,7 +118,7 @@ def _typed(value: object, spec: TensorSpec, where: str) -> np.ndarray:
 
 
 def _stack(array: np.ndarray, spec: TensorSpec, where: str) -> np.ndarray:
-    """With an axis 0 along which each entry is a whole value of the input."""
+    """Reshapes the array so that each entry along axis 0 is one whole value of the input."""
     if spec.shape is None:
         return array[:, None] if array.ndim else array[None]
     batch = spec.shape[0] if spec.shape and isinstance(spec.shape[0], int) else 1
@@ -123,16 +126,9 @@ def _stack(array: np.ndarray, spec: TensorSpec, where: str) -> np.ndarray:
         stack = array[: len(array) // batch * batch].reshape(-1, batch, *array.shape[1:])
     else:  # Whole values stacked, or one sample without its batch axis.
         stack = array.reshape((1,) * min(2, len(spec.shape) + 1 - array.ndim) + array.shape)
-    if not _fits(stack.shape[1:], spec):
+    if not spec.accepts(stack.shape[1:]):
         raise InvalidInputError(
             f"Input {spec.name!r} in {where} has shape {list(array.shape)}, but the model expects"
             f" {describe_shape(spec)}, with samples along axis 0."
         )
     return stack
-
-
-def _fits(shape: tuple[int, ...], spec: TensorSpec) -> bool:
-    return spec.shape is None or (
-        len(shape) == len(spec.shape)
-        and all(not isinstance(want, int) or want == got for want, got in zip(spec.shape, shape, strict=True))
-    )

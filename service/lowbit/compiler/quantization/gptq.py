@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lowbit.compiler.quantization.calibration.statistics import Statistics
+from lowbit.compiler.quantization.statistics import Statistics
 from lowbit.formats.base import Format, Grid, Matrix
 
 _BLOCK = 64
@@ -30,7 +30,7 @@ class Factor:
     """D, in that order."""
 
 
-def factorise(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
+def factorize(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
     """Empty if the samples showed nothing to go by. ``restraint`` keeps weights nearer to their values."""
     factors = []
     for span, hessian in zip(statistics.spans, statistics.hessians, strict=False):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from lowbit import LowbitError
-from lowbit.cli.bench_targets import bundle_target, server_target
+from lowbit.cli.benchmarking.targets import bundle_target, server_target
 from lowbit.kernels.library import active_isa
 from support.server import Server
 

@@ -1,13 +1,14 @@
 """Keeps padded token positions, which nobody reads, out of the statistics and the errors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from lowbit.compiler.serialize import Run
 from lowbit.compiler.verification.comparison import compare, worst_error
-from lowbit.compiler.verification.probing import Run, Tensors
 from lowbit.errors import InferenceError
+from lowbit.runtime.batching import Tensors
 
 _TOLERANCE = 2e-3  # Enough for a float16 model's rounding.
 
@@ -15,10 +16,10 @@ _TOLERANCE = 2e-3  # Enough for a float16 model's rounding.
 @dataclass(frozen=True)
 class Padding:
     mask: str | None = None
-    """The input, of (batch, tokens), that is zero at positions which are shown to affect no others."""
+    """The attention mask, of (batch, tokens), if a test run showed that its zeros mark unused positions."""
 
     def real_rows(self, feeds: Tensors, rows: np.ndarray) -> np.ndarray:
-        """If there is a row for each position, those of real tokens."""
+        """Drops the rows of padded positions, if there is one row for each position."""
         if self.mask is None or len(rows) != feeds[self.mask].size or feeds[self.mask].all():
             return rows
         return np.asarray(rows[feeds[self.mask].reshape(-1) != 0])
@@ -31,6 +32,9 @@ class Padding:
             name: y[real][None] if y.ndim > 2 and y.shape[:2] == real.shape else y
             for name, y in outputs.items()
         }
+
+    def answers(self, run: Run, feeds: Iterable[Tensors]) -> Iterator[Tensors]:
+        return (self.real_outputs(each, run(each)) for each in feeds)
 
 
 def remove_padding(run: Run, samples: list[Tensors], masks: Sequence[str]) -> tuple[list[Tensors], Padding]:
@@ -58,7 +62,7 @@ def _trimmed(sample: Tensors, mask: str) -> Tensors:
 
 
 def _overwritten(sample: Tensors, mask: str) -> Tensors:
-    """With a real token in the place of each padding token."""
+    """The sample with each padding token replaced by a real one."""
     real, changed = sample[mask] != 0, dict(sample)
     for name, x in sample.items():
         if name != mask and x.shape[:2] == real.shape:
@@ -69,7 +73,7 @@ def _overwritten(sample: Tensors, mask: str) -> Tensors:
 
 def _same_answers(run: Run, padding: Padding, first: Tensors, second: Tensors) -> bool:
     try:
-        expected, actual = ([padding.real_outputs(feeds, run(feeds))] for feeds in (first, second))
+        expected, actual = padding.answers(run, (first, second))
     except InferenceError:
         return False
-    return worst_error(compare(expected, actual)) <= _TOLERANCE
+    return worst_error(compare([expected], [actual])) <= _TOLERANCE

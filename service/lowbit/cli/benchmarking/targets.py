@@ -17,9 +17,9 @@ from lowbit.api.http.wire.binary_data import encode_binary
 from lowbit.api.http.wire.datatypes import DATATYPES, DTYPES
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.samples import MOST_MADE_UP_VALUES, make_inputs
+from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, make_inputs
 from lowbit.bundle.signature import check_names, check_shapes
-from lowbit.cli.bench_remote import Remote
+from lowbit.cli.benchmarking.remote import Remote
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.kernels.library import active_isa
 from lowbit.runtime.quota import cpu_quota
@@ -128,7 +128,7 @@ def _feeds(
             raise InvalidInputError(f"The shape of {spec.name!r} has a free size; give every size.")
         recipes[spec.name] = msgspec.structs.replace(recipe, shape=shape)
     check_shapes(specs, {name: recipe.shape for name, recipe in recipes.items()})
-    if sum(math.prod(recipe.shape) for recipe in recipes.values()) > MOST_MADE_UP_VALUES:
+    if sum(math.prod(recipe.shape) for recipe in recipes.values()) > MOST_SYNTHETIC_VALUES:
         raise InvalidInputError(
             "The inputs are too large to make up; together they hold at most 2^27 values."
         )

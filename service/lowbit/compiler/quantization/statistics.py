@@ -1,23 +1,25 @@
-"""Gathers what each layer's inputs look like, for as many layers at a time as fit a fixed memory."""
+"""Gathers statistics of each layer's inputs, for as many layers at a time as fit in a fixed memory."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 import numpy as np
 
-from lowbit.compiler.job import Job
-from lowbit.compiler.quantization.calibration.taps import Tap, layer_taps, some, watch
+from lowbit.compiler import Progress
+from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.quantization.layers import Layer
+from lowbit.compiler.quantization.taps import Tap, layer_taps, sample_rows, watch
+from lowbit.compiler.samples.reference import Reference
 
 MEMORY_BYTES = 1 << 30
 WIDEST_SPAN = 6144
 """A deeper layer is cut into spans, and what correlates across them is ignored."""
-_BUFFERED_ROWS = 512  # Adding fewer at a time is bound by memory, not arithmetic.
+_BUFFERED_ROWS = 512  # Adding fewer rows at a time is bound by memory, not arithmetic.
 _CHECKING_ROWS = 512
 
 
 class Statistics:
-    """Of the rows that some taps give."""
+    """The Hessian of a layer's inputs, and some held-back rows on which to measure its error."""
 
     def __init__(self, taps: tuple[Tap, ...], depth: int, with_hessians: bool) -> None:
         self.taps = taps
@@ -53,12 +55,12 @@ def _spans(depth: int) -> list[slice]:
 
 
 def gather(
-    job: Job, layers: Sequence[Layer], with_hessians: bool
+    model: FloatModel, reference: Reference, layers: Sequence[Layer], with_hessians: bool, progress: Progress
 ) -> Iterator[tuple[Statistics, list[Layer]]]:
     """Each set of statistics with the layers that share it. The model is run again for each round."""
     sharing: dict[tuple[tuple[Tap, ...], int], list[Layer]] = {}
     for layer in layers:
-        sharing.setdefault((layer_taps(job.model, layer), layer.depth), []).append(layer)
+        sharing.setdefault((layer_taps(model.ir, layer), layer.depth), []).append(layer)
     waiting = list(sharing)
     while waiting:
         sizes = [
@@ -67,26 +69,26 @@ def gather(
         count = max(1, int(np.searchsorted(np.cumsum(sizes), MEMORY_BYTES)))
         keys, waiting = waiting[:count], waiting[count:]
         gathered = [Statistics(*key, with_hessians) for key in keys]
-        _observe(job, gathered)
+        _observe(model, reference, gathered, progress)
         for key in keys:
             yield gathered.pop(0), sharing[key]
 
 
-def _observe(job: Job, gathered: Sequence[Statistics]) -> None:
+def _observe(model: FloatModel, reference: Reference, gathered: list[Statistics], progress: Progress) -> None:
     taps = [(each, tap) for each in gathered for tap in each.taps]
     if not taps:
         return
-    rng, feeds = np.random.default_rng(0), job.fitting_feeds + job.checking_feeds
-    share = -(-_CHECKING_ROWS // len(job.checking_feeds))
-    for index, values in enumerate(watch(job, [tap.value for _, tap in taps], feeds)):
-        job.progress("Running the calibration samples", index / len(feeds))
+    rng, feeds = np.random.default_rng(0), [*reference.fitting, *reference.checking]
+    share = -(-_CHECKING_ROWS // len(reference.checking))
+    for index, values in enumerate(watch(model, [tap.value for _, tap in taps], feeds)):
+        progress("Running the calibration samples", index / len(feeds))
         for each, tap in taps:
             if not values[tap.value].size:
                 continue
             rows = tap.rows(values[tap.value], rng)
-            rows = rows if tap.window else job.padding.real_rows(feeds[index], rows)
-            if index >= len(job.fitting_feeds):
-                each.checking_rows.append(some(rows, share, rng))
+            rows = rows if tap.window else reference.padding.real_rows(feeds[index], rows)
+            if index >= len(reference.fitting):
+                each.checking_rows.append(sample_rows(rows, share, rng))
             elif each.spans:
                 each.add(rows)
     for each in gathered:

@@ -1,4 +1,4 @@
-"""The plans that no other beats in both size and predicted error: a multiple-choice knapsack."""
+"""The Pareto frontier of plans by size and predicted error, solved as a multiple-choice knapsack."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Frontier:
 
 
 def frontier(sizes: Sequence[Sequence[int]], squared_errors: Sequence[Sequence[float]]) -> Frontier:
-    """From each layer's choices: their sizes and squared errors, both of which add up over layers."""
+    """Takes the size and squared error of each layer's choices. Both add up over the layers."""
     total_sizes, total_errors, steps = np.zeros(1, np.int64), np.zeros(1), []
     for layer_sizes, layer_errors in zip(sizes, squared_errors, strict=True):
         total_sizes = np.add.outer(total_sizes, layer_sizes).reshape(-1)

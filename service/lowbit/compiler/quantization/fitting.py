@@ -1,31 +1,47 @@
-"""Stores one layer at one precision, with what its statistics show."""
+"""Quantizes layers with the help of statistics of their inputs on the calibration samples."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from lowbit.compiler import Progress
+from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.options import Options
-from lowbit.compiler.quantization.calibration.compensation import Factor, compensate, depth_costs, factorise
-from lowbit.compiler.quantization.calibration.statistics import Statistics
-from lowbit.compiler.quantization.compression import Stored, column_blocks, compress
+from lowbit.compiler.quantization.gptq import Factor, compensate, depth_costs, factorize
 from lowbit.compiler.quantization.layers import Layer
+from lowbit.compiler.quantization.rounding import Encoder, StoredWeight, column_blocks, compress, root_ratio
+from lowbit.compiler.quantization.statistics import Statistics, gather
+from lowbit.compiler.samples.reference import Reference
 from lowbit.errors import InvalidInputError
-from lowbit.formats.base import Format, Matrix
+from lowbit.formats.base import Format
 from lowbit.formats.registry import TIED_TABLE_FORMAT
 
 _BLOCK_VALUES = 1 << 22
 _RESTRAINTS, _TRIED_COLUMNS = (0.01, 0.1, 1.0, 10.0), 512
 _MOST_DRIFT = 2.5
-"""How many times further from its values than plain rounding compensation may leave a tied table."""
+"""GPTQ may leave a tied table's weights with this many times the error of plain rounding."""
 
 
-def factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]:
-    """Making up for a huge input moves the other weights far, and a tied table's lookups read those."""
+def calibrate(
+    model: FloatModel, reference: Reference, layers: Sequence[Layer], options: Options, progress: Progress
+) -> Iterator[tuple[Layer, Encoder, bool]]:
+    """Each layer with its encoder, and whether GPTQ was wanted but the samples showed nothing to go by."""
+    uses_gptq = any(each.uses_gptq for each in options.formats(options.precision))
+    for statistics, sharing in gather(model, reference, layers, uses_gptq, progress):
+        factors = _factors_for(sharing, statistics)
+        for layer in sharing:
+            is_unseen = uses_gptq and not factors and any(use.kind != "lookup" for use in layer.uses)
+            yield layer, partial(_encode, layer, options, statistics, factors), is_unseen
+
+
+def _factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]:
+    """Factors the Hessian. For a tied table it limits how far GPTQ moves weights, since lookups read them."""
     tied = next((layer for layer in layers if layer.is_tied), None)
     if tied is None:
-        return factorise(statistics)
+        return factorize(statistics)
     values = tied.matrix(slice(None, None, -(-tied.columns // _TRIED_COLUMNS)))
     try:
         plain = TIED_TABLE_FORMAT.quantize(values)
@@ -33,7 +49,7 @@ def factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]
         return []
     limit = _MOST_DRIFT**2 * _energy(plain.values() - values)
     for restraint in _RESTRAINTS:
-        factors = factorise(statistics, restraint)
+        factors = factorize(statistics, restraint)
         if (
             not factors
             or _energy(compensate(values, plain.format, plain.grid, factors).values() - values) <= limit
@@ -42,13 +58,18 @@ def factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]
     return factors
 
 
-def fit(layer: Layer, options: Options, precision: str, factors: Sequence[Factor]) -> Stored:
-    """As ``compress``, which decides what precision can hold the weight."""
-    plain = compress(layer, options, precision)
-    if plain.format is None or not plain.format.uses_gptq:
-        return plain
+def _encode(
+    layer: Layer, options: Options, statistics: Statistics, factors: Sequence[Factor], precision: str
+) -> StoredWeight:
+    stored = compress(layer, options, precision)  # Plain rounding decides which precision holds the weight.
+    if stored.format and stored.format.uses_gptq:
+        stored = replace(_fit(layer, options.formats(stored.format.precision), factors), reason=stored.reason)
+    return _with_output_error(layer, stored, statistics)
+
+
+def _fit(layer: Layer, formats: Sequence[Format], factors: Sequence[Factor]) -> StoredWeight:
     costs = depth_costs(factors, layer.depth)
-    format = _best_format(layer, options.formats(plain.format.precision), costs)
+    format = _best_format(layer, formats, costs)
     pieces, error, energy = [], 0.0, 0.0
     for columns in column_blocks(layer, _BLOCK_VALUES):
         values = layer.matrix(columns)
@@ -56,34 +77,32 @@ def fit(layer: Layer, options: Options, precision: str, factors: Sequence[Factor
         matrix = compensate(values, format, grid, factors) if factors else format.encode(values, grid)
         pieces.append(matrix.pack())
         error, energy = error + _energy(matrix.values() - values), energy + _energy(values)
-    return replace(plain, format=format, data=np.concatenate(pieces), relative_error=_ratio(error, energy))
+    return StoredWeight(format, np.concatenate(pieces), root_ratio(error, energy))
 
 
 def _best_format(layer: Layer, formats: Sequence[Format], costs: np.ndarray) -> Format:
-    """Of one precision's formats. In fp8, more exponent bits win only where tiny weights meet huge inputs."""
+    """The format with the least error. More exponent bits win only where tiny weights meet huge inputs."""
     if len(formats) == 1:
         return formats[0]
     values = layer.matrix(next(column_blocks(layer)))
     return min(formats, key=lambda each: _energy((each.quantize(values).values() - values) * np.sqrt(costs)))
 
 
-def with_output_error(layer: Layer, stored: Stored, statistics: Statistics) -> Stored:
+def _with_output_error(layer: Layer, stored: StoredWeight, statistics: Statistics) -> StoredWeight:
     """Adds the error of the layer's own product or lookup, on rows of the held-back samples."""
     if stored.format is None or not statistics.checking_rows:
         return stored
     rows, error, energy = np.concatenate(statistics.checking_rows), 0.0, 0.0
     for columns in column_blocks(layer, _BLOCK_VALUES):
         values = layer.matrix(columns)
-        difference = _decoded(layer, stored.format, stored.data, columns.start, len(values)).values() - values
+        start, size = (stored.format.packed_bytes(each, layer.depth) for each in (columns.start, len(values)))
+        difference = stored.format.unpack(stored.data[start : start + size], *values.shape).values() - values
         with np.errstate(all="ignore"):
             error += _output_energy(layer, difference, columns.start, rows)
             energy += _output_energy(layer, values, columns.start, rows)
-    return replace(stored, output_error=_ratio(error, energy)) if 0 < energy + error < math.inf else stored
-
-
-def _decoded(layer: Layer, format: Format, data: np.ndarray, first: int, count: int) -> Matrix:
-    start, stop = (format.packed_bytes(columns, layer.depth) for columns in (first, first + count))
-    return format.unpack(data[start:stop], count, layer.depth)
+    return (
+        replace(stored, output_error=root_ratio(error, energy)) if 0 < energy + error < math.inf else stored
+    )
 
 
 def _output_energy(layer: Layer, block: np.ndarray, first: int, rows: np.ndarray) -> float:
@@ -100,7 +119,3 @@ def _output_energy(layer: Layer, block: np.ndarray, first: int, rows: np.ndarray
 
 def _energy(values: np.ndarray) -> float:
     return float(np.einsum("ij,ij->", values, values, dtype=np.float64))
-
-
-def _ratio(error: float, energy: float) -> float:
-    return math.sqrt(error / energy) if energy else 0.0

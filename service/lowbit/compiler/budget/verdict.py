@@ -1,15 +1,14 @@
-"""Whether a plan meets the budget, allowing for the luck of the held-back samples."""
+"""Whether a plan meets the budget, allowing for sampling error in the held-back samples."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from lowbit.compiler.job import Job
-from lowbit.compiler.quantization.compression import Stored
 from lowbit.compiler.verification.comparison import energies
 from lowbit.errors import InferenceError
+from lowbit.runtime.batching import Tensors
 
 _STANDARD_ERRORS = 2.5
 _ALLOWED_EXCESS = 1.1
@@ -20,7 +19,7 @@ class Verdict:
     error: float
     """The worst output's relative error on the held-back samples."""
     upper_bound: float
-    """What it could plausibly be on other samples like them."""
+    """An upper confidence bound on that error for other samples like them."""
 
     @property
     def needed_budget(self) -> float:
@@ -30,13 +29,13 @@ class Verdict:
         return self.needed_budget <= budget
 
 
-def judge(job: Job, plan: Mapping[str, Stored]) -> Verdict:
+def judge(expected: Iterable[Tensors], actual: Iterable[Tensors]) -> Verdict:
     by_output: dict[str, list[tuple[float, float]]] = {}
     try:
-        for expected, actual in zip(*job.checked_answers(plan), strict=True):
-            for name, want in expected.items():
+        for wanted, got in zip(expected, actual, strict=True):
+            for name, want in wanted.items():
                 if want.dtype.kind == "f":
-                    by_output.setdefault(name, []).append(energies(want, actual[name]))
+                    by_output.setdefault(name, []).append(energies(want, got[name]))
     except InferenceError:
         return Verdict(math.inf, math.inf)
     verdicts = [_verdict(each) for each in by_output.values()] or [Verdict(0.0, 0.0)]

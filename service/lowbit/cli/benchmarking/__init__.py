@@ -1,0 +1,1 @@
+"""What ``lowbit bench`` measures, and its HTTP client."""

@@ -1,1 +1,0 @@
-"""What real samples make possible: better rounding, activation scales and an error budget."""

@@ -1,0 +1,130 @@
+"""Decides how every weight and variable is stored."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from lowbit.bundle.manifest import VariableSpec
+from lowbit.bundle.variables import store_value
+from lowbit.compiler import Progress
+from lowbit.compiler.frontend.model import FloatModel
+from lowbit.compiler.graph import nodes
+from lowbit.compiler.options import Options, matches
+from lowbit.compiler.quantization.activations import Fp8Scale, choose_activation_scales
+from lowbit.compiler.quantization.fitting import calibrate
+from lowbit.compiler.quantization.layers import Layer, find_layers
+from lowbit.compiler.quantization.rounding import (
+    StoredWeight,
+    choices_for,
+    compress,
+    reason_to_leave,
+    relative_error,
+)
+from lowbit.compiler.samples.reference import Reference, blaming_the_samples
+from lowbit.errors import InvalidInputError
+from lowbit.formats.base import Value
+
+
+class Preset(NamedTuple):
+    """What a built-in example states about a variable."""
+
+    value: Value | None = None
+    """Its compiled value in its own format, to use instead of rounding the model's."""
+    bounds: tuple[int, int] | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    layers: Sequence[Layer]
+    weights: Mapping[str, StoredWeight]
+    variables: Sequence[VariableSpec]
+    activation_scales: Mapping[str, Fp8Scale]
+    choices: Mapping[str, Sequence[StoredWeight]]
+    """For a budget, the ways to store each layer that it may widen, narrowest first."""
+    notes: Sequence[str]
+
+
+def quantize(
+    model: FloatModel,
+    reference: Reference,
+    options: Options,
+    presets: Mapping[str, Preset],
+    progress: Progress,
+) -> Plan:
+    layers = find_layers(model.ir, model.variables)
+    _check_keep(model, layers, options.keep)
+    weights, variables, compressible = {}, list[VariableSpec](), []
+    for layer in layers:
+        if layer.name in model.variables:
+            preset = presets.get(layer.name, Preset())
+            spec, weights[layer.name] = _store_variable(layer, len(variables), options, preset)
+            variables.append(spec)
+        elif not options.compresses:
+            weights[layer.name] = StoredWeight()
+        elif reason := reason_to_leave(layer, options):
+            weights[layer.name] = StoredWeight(reason=reason)
+        else:
+            compressible.append(layer)
+
+    if reference.fitting:
+        encoders = calibrate(model, reference, compressible, options, progress)
+    else:
+        encoders = ((layer, partial(compress, layer, options), False) for layer in compressible)
+    total_bytes, done_bytes = sum(layer.array.nbytes for layer in compressible), 0
+    choices, unseen = {}, []
+    with blaming_the_samples():
+        scales = choose_activation_scales(model, reference, layers, options, progress)
+        for layer, encoder, is_unseen in encoders:
+            progress("Compressing weights", done_bytes / total_bytes)
+            done_bytes += layer.array.nbytes
+            weights[layer.name], *wider = choices_for(layer, options, encoder)
+            if wider:
+                choices[layer.name] = [weights[layer.name], *wider]
+            if is_unseen:
+                unseen.append(layer.name)
+    notes = [
+        f"{len(unseen)} of the weights, such as {name!r}, were rounded without compensation: their inputs are"
+        " inside an If or Loop, or were all zero or not finite on the calibration samples."
+        for name in unseen[:1]
+    ]
+    return Plan(layers, weights, variables, scales, choices, notes)
+
+
+def _check_keep(model: FloatModel, layers: Sequence[Layer], globs: Sequence[str]) -> None:
+    names = [*(layer.name for layer in layers), *(node.name for node in nodes(model.ir))]
+    for glob in globs:
+        if not any(matches(name, glob) for name in names):
+            examples = [layer.name for layer in layers if layer.uses][:3]
+            raise InvalidInputError(
+                f"keep {glob!r} matches no node or weight; weights have names like {examples}."
+            )
+
+
+def _store_variable(
+    layer: Layer, index: int, options: Options, preset: Preset
+) -> tuple[VariableSpec, StoredWeight]:
+    """A variable's format is part of the model's interface, so it never depends on the present value."""
+    compressed = layer.uses and layer.array.size and options.compresses and not options.keeps(layer.names)
+    format = options.formats(options.precision)[0] if compressed else None
+    spec = VariableSpec(
+        name=layer.name,
+        format=format.name if format else layer.array.dtype.name,
+        shape=layer.array.shape,
+        placement=options.variable[layer.name],
+        member=f"variables/{index}.bin",
+        axes=layer.axes if format else None,
+        group_size=format.group_size if format else 0,
+        bounds=preset.bounds,
+    )
+    if format and not np.isfinite(layer.array).all():
+        raise InvalidInputError(
+            f"Variable {layer.name!r} has NaN or infinity, so it cannot be compressed; --keep it."
+        )
+    data = store_value(spec, preset.value or Value({"x": layer.array}))
+    if not format:
+        return spec, StoredWeight(data=data)
+    values = format.unpack(data, layer.columns, layer.depth).values()
+    return spec, StoredWeight(format, data, relative_error(layer.matrix(), values))

@@ -1,1 +1,0 @@
-"""The steps of a compile, one a file. pipeline.py lists them."""
