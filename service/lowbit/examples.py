@@ -1,12 +1,12 @@
 """The three built-in models. Each function takes the options of its ``lowbit example`` command."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import numpy_helper, parser
 
 from lowbit.compiler.frontend.arrays import BARE, read_arrays
 from lowbit.compiler.options import parse_options
@@ -18,7 +18,6 @@ from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale, from_fp8, 
 from lowbit.formats.casts.groups import group_dequantize
 
 Arrays = Mapping[str, np.ndarray]
-_HALF, _FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 _MOST_WEIGHT_VALUES = 1 << 28
 
 
@@ -65,46 +64,35 @@ def conv_gelu(
         raise InvalidInputError(
             f"The kernel does not fit an image of {list(image)}; pad or enlarge the image."
         )
-    geometry = {"strides": strides, "pads": pads * 2, "dilations": dilations, "group": groups}
-    nodes = [
-        helper.make_node("Cast", ["x"], ["wide"], to=_FLOAT),
-        helper.make_node("Conv", ["wide", "W"], ["sums"], name="conv", **geometry),  # type: ignore[arg-type]
-        helper.make_node("Pow", ["two", "log2_scale"], ["factor"]),
-        helper.make_node("Mul", ["sums", "factor"], ["scaled"]),
-        helper.make_node("Cast", ["scaled"], ["half"], to=_HALF),
-        helper.make_node("Cast", ["half"], ["rounded"], to=_FLOAT),
-        helper.make_node("Gelu", ["rounded"], ["activated"], approximate="tanh"),
-        helper.make_node("Cast", ["activated"], ["y"], to=_HALF),
-    ]
     constants: Arrays = {
         "W": w,
         "two": np.array(2, np.float32),
         "log2_scale": np.array(checked_log2_scale(log2_scale), np.int32),
     }
     rows = batch or "batch"
-    model = _model(
-        nodes, _HALF, {"x": [rows, w.shape[1] * groups, *image]}, {"y": [rows, len(w), *size]}, constants
-    )
-    options = parse_options(
-        precision="fp8",
-        fp8_format=fp8_format,
-        activations="fp8",
-        variable={"W": placement, "log2_scale": placement},
-    )
-    return CompileRequest(model, options, presets=presets)
+    x, y = _type("float16", rows, w.shape[1] * groups, *image), _type("float16", rows, len(w), *size)
+    geometry = f"dilations={[*dilations]}, group={groups}, pads={[*pads, *pads]}, strides={[*strides]}"
+    text = f"""({x} x) => ({y} y) {{
+        wide = Cast<to=1>(x)
+        [conv] sums = Conv<{geometry}>(wide, W)
+        factor = Pow(two, log2_scale)
+        scaled = Mul(sums, factor)
+        half = Cast<to=10>(scaled)
+        rounded = Cast<to=1>(half)
+        activated = Gelu<approximate="tanh">(rounded)
+        y = Cast<to=10>(activated)
+    }}"""
+    variables = dict.fromkeys(presets, placement)
+    options = parse_options(precision="fp8", fp8_format=fp8_format, activations="fp8", variable=variables)
+    return CompileRequest(_model(text, constants), options, presets=presets)
 
 
 def matmul_add(*, batch: int | None, channels: int, rows: int, depth: int, columns: int) -> CompileRequest:
     """B = X @ Y + A."""
-    lead: list[int | str] = [batch or "batch", channels]
-    inputs = {"X": [*lead, rows, depth], "Y": [*lead, depth, columns], "A": [*lead, rows, columns]}
-    nodes = [
-        helper.make_node("MatMul", ["X", "Y"], ["product"]),
-        helper.make_node("Add", ["product", "A"], ["B"]),
-    ]
-    return CompileRequest(
-        _model(nodes, _FLOAT, inputs, {"B": inputs["A"]}, {}, opset=11), parse_options(precision="fp16")
-    )
+    sizes = (rows, depth), (depth, columns), (rows, columns)
+    x, y, b = (_type("float", batch or "batch", channels, *each) for each in sizes)
+    text = f"({x} X, {y} Y, {b} A) => ({b} B) {{ product = MatMul(X, Y)  B = Add(product, A) }}"
+    return CompileRequest(_model(text, {}, opset=11), parse_options(precision="fp16"))
 
 
 def int4_linear(
@@ -133,10 +121,9 @@ def int4_linear(
         group_size = arrays["packed"].shape[-1] * 4
     else:
         w = _the_weight(arrays, rank=2)
-    nodes = [helper.make_node("Gemm", ["x", "W"], ["y"], name="linear", transB=1)]
-    model = _model(
-        nodes, _FLOAT, {"x": ["batch", w.shape[1]]}, {"y": ["batch", len(w)]}, {"W": w.astype(np.float32)}
-    )
+    y, x = (_type("float", "batch", size) for size in w.shape)
+    text = f"({x} x) => ({y} y) {{ [linear] y = Gemm<transB=1>(x, W) }}"
+    model = _model(text, {"W": w.astype(np.float32)})
     options = parse_options(precision="int4", group_size=group_size, exact=exact, variable={"W": placement})
     return CompileRequest(model, options, presets=presets)
 
@@ -170,18 +157,14 @@ def _the_weight(weights: Arrays, rank: int) -> np.ndarray:
     return w
 
 
-def _model(
-    nodes: list[onnx.NodeProto],
-    dtype: int,
-    inputs: Mapping[str, Sequence[int | str]],
-    outputs: Mapping[str, Sequence[int | str]],
-    constants: Arrays,
-    opset: int = 20,
-) -> onnx.ModelProto:
-    sources, results = (
-        [helper.make_tensor_value_info(name, dtype, shape) for name, shape in each.items()]
-        for each in (inputs, outputs)
-    )
-    initializers = [numpy_helper.from_array(array, name) for name, array in constants.items()]
-    graph = helper.make_graph(nodes, "example", sources, results, initializers)
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=9)
+def _type(dtype: str, *shape: int | str) -> str:
+    return f"{dtype}[{', '.join(map(str, shape))}]"
+
+
+def _model(graph: str, constants: Arrays, opset: int = 20) -> onnx.ModelProto:
+    """``graph`` is in ONNX's text syntax."""
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> example {graph}')
+    for node in model.graph.node:
+        node.ClearField("domain")  # Empty, but it would count in the report's size of the source.
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in constants.items())
+    return model

@@ -40,7 +40,8 @@ def boundaries(name, dtype, log2_scale=0):
 )
 def test_limits(name, bias, largest, smallest):
     fmt = FP8_FORMATS[name]
-    assert (fmt.bias, fmt.largest, fmt.smallest) == (bias, largest, smallest)
+    one = bias << int(name[3])  # The code whose exponent field is the bias.
+    assert (fmt.values[one], fmt.largest, fmt.values[1]) == (1, largest, smallest)
 
 
 def test_aliases_and_default():

@@ -34,23 +34,23 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
     if len({*inputs, *(spec.name for spec in manifest.variables)}) < len(inputs) + len(manifest.variables):
         yield "two inputs or variables have one name"
     if manifest.samples and (
-        set(manifest.samples) != set(inputs) or not all(map(_can_be_drawn, manifest.samples.values()))
+        set(manifest.samples) != set(inputs) or not all(map(_is_valid_recipe, manifest.samples.values()))
     ):
-        yield "its made-up inputs do not suit its inputs"
+        yield "its recipes for synthetic inputs do not suit its inputs"
     for spec in manifest.variables:
         member = manifest.members.get(spec.member)
         if not (member and _is_storable(spec) and stored_bytes(spec) == member.size_bytes):
             yield f"variable {spec.name!r} does not have its stated format and shape"
 
 
-def _can_be_drawn(sample: SampleSpec) -> bool:
+def _is_valid_recipe(sample: SampleSpec) -> bool:
     return _INT64.min <= sample.low <= sample.high <= _INT64.max and _fits(
         sample.shape, MOST_SYNTHETIC_VALUES
     )
 
 
 def _fits(shape: tuple[int, ...], most_values: int) -> bool:
-    """NumPy limits the other sizes even of an empty array."""
+    """Ignores sizes of zero, since NumPy limits the other sizes even of an empty array."""
     return len(shape) <= _MOST_AXES and math.prod(filter(None, shape)) <= most_values
 
 

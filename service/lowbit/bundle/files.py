@@ -1,4 +1,4 @@
-"""The paths that users name, and writing a file whole or not at all."""
+"""Checks the paths that users give, and writes files atomically."""
 
 import errno
 import os
@@ -12,7 +12,7 @@ from lowbit.errors import InvalidInputError
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
-    """With ``~`` expanded. Refuses a name that no file could have."""
+    """The path with ``~`` expanded. Refuses a name that no file could have."""
     path = Path(name)
     with suppress(RuntimeError):  # No user has that name, so the ~ is part of a file's.
         path = path.expanduser()
@@ -29,7 +29,7 @@ def user_path(name: str | os.PathLike[str]) -> Path:
 
 
 def check_replaceable(path: Path, inputs: Mapping[Path, str]) -> None:
-    """Refuses to write over anything but a file, or over one of ``inputs``, which says what each is."""
+    """Refuses to overwrite a folder, a device or one of ``inputs``, a map from paths to descriptions."""
     if not path.exists():
         return
     if not path.is_file():
@@ -55,7 +55,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 @contextmanager
 def derived_file(path: Path, bundle_path: Path) -> Iterator[BinaryIO]:
-    """As ``replacing``, for a file that a user named and that is made from a bundle."""
+    """Like ``replacing``, for an export or a report page. It never overwrites the bundle itself."""
     try:
         check_replaceable(path, {bundle_path: "the bundle itself"})
         path.parent.mkdir(parents=True, exist_ok=True)

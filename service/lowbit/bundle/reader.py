@@ -19,6 +19,7 @@ from lowbit.errors import BundleError
 _MAX_MANIFEST_BYTES = 16 << 20
 _READ_BYTES = 1 << 20
 _LEAST_ALIGNMENT_BYTES = 64
+_DAMAGE = (EOFError, OSError, OverflowError, RuntimeError, ValueError)
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 
 
@@ -26,7 +27,7 @@ _LOCAL_HEADER = struct.Struct("<4s22xHH")
 class Bundle:
     path: Path
     digest: str
-    """SHA-256 of the manifest, in hex. The manifest holds every member's checksum, so this names it all."""
+    """SHA-256 of the manifest, in hex. It identifies the bundle, as the manifest has every checksum."""
     manifest: Manifest
     size_bytes: int
     offsets: dict[str, int]
@@ -42,12 +43,8 @@ class _Versioned(msgspec.Struct):
     format_version: int
 
 
-class _DamageError(Exception):
-    pass
-
-
 def open_bundle(path: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
-    """``verify`` reads the whole file against its checksums; skip it only for a copy already verified."""
+    """Maps a bundle. ``verify`` checks every checksum; skip it only for a copy already verified."""
     if not isinstance(path, str | os.PathLike):
         raise BundleError(f"The bundle is a {type(path).__name__}; pass the path of a .lowbit file.")
     path = user_path(path)
@@ -60,17 +57,7 @@ def open_bundle(path: str | os.PathLike[str], *, verify: bool = True) -> Bundle:
             return _read(path, file, verify)
         except BundleError:
             raise
-        except (
-            _DamageError,
-            zipfile.BadZipFile,
-            msgspec.DecodeError,
-            struct.error,
-            EOFError,
-            OSError,
-            OverflowError,
-            RuntimeError,
-            ValueError,
-        ) as error:
+        except (zipfile.BadZipFile, msgspec.DecodeError, struct.error, *_DAMAGE) as error:
             raise BundleError(
                 f"{path.name} is damaged or is not a lowbit bundle ({error}); compile or copy it again."
             ) from error
@@ -82,7 +69,7 @@ def _read(path: Path, file: BinaryIO, verify: bool) -> Bundle:
         entries = {info.filename: info for info in archive.infolist()}
         entry = _stored_entry(entries, MANIFEST_MEMBER)
         if entry.file_size > _MAX_MANIFEST_BYTES:
-            raise _DamageError("its manifest is too large")
+            raise ValueError("its manifest is too large")
         text = archive.read(entry)
     version = msgspec.json.decode(text, type=_Versioned).format_version
     if version > FORMAT_VERSION:
@@ -92,27 +79,27 @@ def _read(path: Path, file: BinaryIO, verify: bool) -> Bundle:
         )
     manifest = msgspec.json.decode(text, type=Manifest)
     if problem := next(contradictions(manifest), None):
-        raise _DamageError(problem)
+        raise ValueError(problem)
 
     offsets = {}
     for name, checksum in manifest.members.items():
         entry = _stored_entry(entries, name)
         offsets[name] = _data_offset(file, entry)
         if entry.file_size != checksum.size_bytes or offsets[name] + entry.file_size > size_bytes:
-            raise _DamageError(f"{name} has the wrong size")
+            raise ValueError(f"{name} has the wrong size")
         if offsets[name] % _LEAST_ALIGNMENT_BYTES:
-            raise _DamageError(f"{name} is not aligned, as happens when a bundle is zipped again")
+            raise ValueError(f"{name} is not aligned, as happens when a bundle is zipped again")
         if verify and _sha256(file, offsets[name], entry.file_size) != checksum.sha256:
-            raise _DamageError(f"{name} does not match its checksum")
+            raise ValueError(f"{name} does not match its checksum")
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     return Bundle(path, hashlib.sha256(text).hexdigest(), manifest, size_bytes, offsets, mapping)
 
 
 def _stored_entry(entries: dict[str, zipfile.ZipInfo], name: str) -> zipfile.ZipInfo:
     if name not in entries:
-        raise _DamageError(f"it has no {name}")
+        raise ValueError(f"it has no {name}")
     if entries[name].compress_type != zipfile.ZIP_STORED:
-        raise _DamageError(f"{name} has been compressed")
+        raise ValueError(f"{name} has been compressed")
     return entries[name]
 
 
@@ -120,12 +107,12 @@ def _data_offset(file: BinaryIO, entry: zipfile.ZipInfo) -> int:
     file.seek(entry.header_offset)
     signature, name_bytes, extra_bytes = _LOCAL_HEADER.unpack(file.read(_LOCAL_HEADER.size))
     if signature != b"PK\x03\x04":
-        raise _DamageError(f"{entry.filename} has no header")
+        raise ValueError(f"{entry.filename} has no header")
     return int(entry.header_offset + _LOCAL_HEADER.size + name_bytes + extra_bytes)
 
 
 def _sha256(file: BinaryIO, offset: int, size_bytes: int) -> str:
-    # Read, not mapped: a file that shrinks meanwhile is then a mismatch and not a SIGBUS.
+    # Reading, unlike mapping, turns a file that shrinks meanwhile into a mismatch instead of a SIGBUS.
     digest = hashlib.sha256()
     file.seek(offset)
     for start in range(0, size_bytes, _READ_BYTES):

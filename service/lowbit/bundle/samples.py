@@ -1,4 +1,4 @@
-"""Made-up inputs, for verifying, warming up and benchmarking a model."""
+"""Synthetic inputs, for verifying, warming up and benchmarking a model."""
 
 from collections.abc import Mapping, Sequence
 
@@ -14,6 +14,13 @@ def make_inputs(
 ) -> dict[str, np.ndarray]:
     rng = np.random.default_rng(seed)
     return {spec.name: _make(spec, samples[spec.name], rng) for spec in specs}
+
+
+def guess_shape(spec: TensorSpec, batch: int, free: int, takes_images: bool) -> tuple[int, ...]:
+    """The input's shape with its free sizes filled in. An image gets three channels."""
+    stated = (None, None) if spec.shape is None else spec.shape
+    guesses = {0: batch, 1: 3 if takes_images and len(stated) == 4 else free}
+    return tuple(size if isinstance(size, int) else guesses.get(i, free) for i, size in enumerate(stated))
 
 
 def _make(spec: TensorSpec, sample: SampleSpec, rng: "np.random.Generator") -> np.ndarray:

@@ -20,7 +20,7 @@ Chunks = Iterable[bytes | memoryview]
 
 
 def write_bundle(path: Path, manifest: Manifest, members: Mapping[str, Chunks]) -> None:
-    """Streams the members in order, then the manifest with their checksums. ``path`` changes by rename."""
+    """Streams the members in order, then the manifest with their checksums. The write is atomic."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         checksums = {name: _add(archive, file.tell(), name, data) for name, data in members.items()}
         sealed = msgspec.structs.replace(manifest, members=checksums)

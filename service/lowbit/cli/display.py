@@ -5,20 +5,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+import msgspec
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from lowbit.report.data import LayerReport, Report
-from lowbit.report.text import (
-    OUTPUT_HEADINGS,
-    describe_evidence,
-    output_cells,
-    percent,
-    printable,
-    readable_bytes,
-)
+from lowbit.bundle.reader import Bundle
+from lowbit.report import text
+from lowbit.report.data import LayerReport, Report, read_report
 
 _PIPE_COLUMNS = 160
 _NAMES_SHOWN = 3
@@ -50,53 +45,54 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     for heading in headings:
         table.add_column(heading, overflow="fold")
     for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+        table.add_row(*(Text(text.printable(cell)) for cell in row))
     if table.row_count:
         console().print("", table)
 
 
 def print_report(path: Path, report: Report) -> None:
-    share = (
-        f" ({percent(report.bundle_bytes / report.source_bytes)})"
-        if report.bundle_bytes < report.source_bytes
-        else ""
-    )
-    sizes = f"{readable_bytes(report.source_bytes)} -> {readable_bytes(report.bundle_bytes)}{share}"
+    before, after = report.source_bytes, report.bundle_bytes
+    share = f" ({text.percent(after / before)})" if after < before else ""
+    sizes = f"{text.readable_bytes(before)} -> {text.readable_bytes(after)}{share}"
     console().print(f"{path}: {report.precision}, {sizes}", style="bold", soft_wrap=True)
-    print_table(
-        ("Format", "Layers", "Before", "After"),
-        (
-            (
-                name,
-                str(len(layers)),
-                *(
-                    readable_bytes(sum(getattr(x, size) for x in layers))
-                    for size in ("source_bytes", "stored_bytes")
-                ),
-            )
-            for name, layers in _grouped(report.layers, lambda layer: layer.format).items()
-        ),
-    )
-    print_table(OUTPUT_HEADINGS, map(output_cells, report.outputs))
-    console().print(describe_evidence(report), soft_wrap=True)
-    reasons = _grouped(
-        (layer for layer in report.layers if layer.reason), lambda x: f"{x.format}: {x.reason}"
-    )
-    print_table(
-        ("Left alone or handled apart", "Why"),
-        ((_some_names(layers), why) for why, layers in reasons.items()),
-    )
+    by_format, by_reason = defaultdict(list), defaultdict(list)
+    for layer in report.layers:
+        by_format[layer.format].append(layer)
+        if layer.reason:
+            by_reason[f"{layer.format}: {layer.reason}"].append(layer)
+    print_table(("Format", "Layers", "Before", "After"), map(_totals, by_format.values()))
+    print_table(text.OUTPUT_HEADINGS, map(text.output_cells, report.outputs))
+    console().print(text.describe_evidence(report), soft_wrap=True)
+    reasons = [(_some_names(layers), why) for why, layers in by_reason.items()]
+    print_table(("Left alone or handled apart", "Why"), reasons)
     for note in report.notes:
-        console().print(f"\n{printable(note)}", style="yellow", soft_wrap=True)
+        console().print(f"\n{text.printable(note)}", style="yellow", soft_wrap=True)
 
 
-def _grouped(
-    layers: Iterable[LayerReport], key: Callable[[LayerReport], str]
-) -> dict[str, list[LayerReport]]:
-    groups = defaultdict(list)
-    for layer in layers:
-        groups[key(layer)].append(layer)
-    return groups
+def print_bundle(bundle: Bundle) -> None:
+    report = read_report(bundle)
+    print_report(bundle.path, report)
+    print_table(text.LAYER_HEADINGS, map(text.layer_cells, report.layers))
+    print_table(text.TENSOR_HEADINGS, text.tensor_rows(bundle.manifest))
+    console().print(f"\n{text.describe_bundle(bundle)}")
+
+
+def print_json(bundle: Bundle) -> None:
+    def fields(record: object, *names: str) -> dict[str, object]:
+        return {name: getattr(record, name) for name in names}
+
+    whole = {
+        "digest": bundle.digest,
+        **fields(bundle.manifest, "format_version", "producer", "inputs", "outputs", "batchable"),
+        "variables": [fields(v, "name", "format", "shape", "placement") for v in bundle.manifest.variables],
+        "report": read_report(bundle),
+    }
+    print(msgspec.json.format(msgspec.json.encode(whole)).decode())
+
+
+def _totals(layers: Sequence[LayerReport]) -> tuple[str, ...]:
+    before, after = sum(x.source_bytes for x in layers), sum(x.stored_bytes for x in layers)
+    return layers[0].format, str(len(layers)), text.readable_bytes(before), text.readable_bytes(after)
 
 
 def _some_names(layers: Sequence[LayerReport]) -> str:

@@ -1,4 +1,4 @@
-"""Small questions about a graph, and a way to add nodes to it."""
+"""Helpers for reading an ONNX graph, and a builder that adds nodes to it."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -10,6 +10,7 @@ MOVES_VALUES = frozenset(
     {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
 """Operators whose output holds only values of their first input."""
+CHANNELS_LAST, CHANNELS_FIRST, SWAP_HEADS = (0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1, 3)
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
@@ -59,17 +60,28 @@ def rank(value: ir.Value) -> int | None:
     return None if value.shape is None else len(value.shape)
 
 
-def only_reader(value: ir.Value) -> ir.Node | None:
-    """The node that reads a value, if it is read just once, in its own graph, and is not an output."""
+def producer(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """The node that computes a value, if it is one of these operators."""
+    return value.producer() if is_op(value.producer(), *op_types) else None
+
+
+def only_reader(value: ir.Value, *op_types: str) -> ir.Node | None:
+    """A value's only reader, if it is in the same graph and, when any are named, one of these operators."""
     uses = value.uses()
     if len(uses) != 1 or value.is_graph_output():
         return None
     reader = next(iter(uses)).node
-    return reader if reader.graph is value.graph else None
+    return reader if reader.graph is value.graph and (not op_types or is_op(reader, *op_types)) else None
+
+
+def transposed_from(value: ir.Value) -> tuple[ir.Value, Sequence[int]] | None:
+    """The input and the order of axes, if the value comes from a Transpose that states its order."""
+    node = producer(value, "Transpose")
+    return (operand(node, 0), attribute(node, "perm")) if node and attribute(node, "perm") else None
 
 
 def final_uses(value: ir.Value, through: frozenset[str]) -> Iterator[tuple[ir.Node, int]]:
-    """The uses of a value, following it as the first input of the operators ``through``."""
+    """The uses of a value, looking past the operators ``through`` that take it as their first input."""
     for use in value.uses():
         if use.idx == 0 and is_op(use.node, *through) and not use.node.outputs[0].is_graph_output():
             yield from final_uses(use.node.outputs[0], through)
@@ -134,10 +146,9 @@ class Builder:
         return value if source == target else self.add("Cast", value, to=int(target))
 
     def transpose(self, value: ir.Value, order: Sequence[int]) -> ir.Value:
-        """Undoes a Transpose instead of adding one, where it can."""
-        producer = value.producer()
-        if producer and is_op(producer, "Transpose") and (first := attribute(producer, "perm")):
-            value, order = operand(producer, 0), [first[axis] for axis in order]
+        """Adds a Transpose, merged with any that produced the value, unless the result does nothing."""
+        if earlier := transposed_from(value):
+            value, order = earlier[0], [earlier[1][axis] for axis in order]
         if list(order) == sorted(order):
             return value
         return self.add("Transpose", value, perm=[int(axis) for axis in order])

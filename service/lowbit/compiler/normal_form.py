@@ -1,4 +1,4 @@
-"""The form that the rest of the compiler relies on; unlike the passes, it cannot be skipped.
+"""Puts a graph into the normal form that the compiler relies on. Unlike a pass, this cannot be skipped.
 
 Functions are inlined, every constant is an initializer of the main graph and not also an input, names are
 unique, nodes are in order, nothing is unused, and the standard domain is named "".
@@ -34,7 +34,7 @@ def tidy(model: ir.Model) -> None:
 
 
 def _detach_removed_readers(model: ir.Model) -> bool:
-    """The nodes inside a removed If or Loop still count as readers of outer values. True if any did."""
+    """Detaches the nodes inside a removed If or Loop from the outer values they read. True if any were."""
     live = set(model.graph.all_nodes())
     values = [value for node in live for value in node.outputs]
     values += [value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values())]

@@ -28,7 +28,7 @@ class Fp8(ScaledFloat):
         self.numbers, self.name, self.largest = numbers, numbers.name, numbers.largest
         self.by_default = numbers.name in DEFAULT_FP8_FORMATS
         # Five exponent bits span more than 16-bit integers can hold.
-        self.integer_activations = "int16" if numbers.exponent_bits == 4 else None
+        self.integer_activations = "int16" if numbers.name.startswith("e4") else None
 
     def to_codes(self, scaled: np.ndarray) -> np.ndarray:
         return encode(scaled, self.numbers)

@@ -12,15 +12,7 @@ import numpy as np
 from lowbit.errors import InvalidInputError
 from lowbit.formats.base import Format, Forms, GraphWriter, Grid, Matrix, Rounder, Value
 from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale
-from lowbit.formats.panels import (
-    LINE_BYTES,
-    PANEL_COLUMNS,
-    deinterleave,
-    from_panels,
-    interleave,
-    panel_count,
-    to_panels,
-)
+from lowbit.formats.panels import LINE_BYTES, PANEL_COLUMNS, deinterleave, from_panels, interleave, to_panels
 
 _LANE_BYTES = 2
 
@@ -71,7 +63,7 @@ class ScaledFloat(Format):
         return np.pad(log2_scales.view(np.uint8), ((0, 0), (0, LINE_BYTES - PANEL_COLUMNS)))
 
     def unpack(self, data: np.ndarray, columns: int, depth: int) -> Matrix:
-        panels = data.reshape(panel_count(columns), -1)
+        panels = data.reshape(-1, self.panel_bytes(depth))
         codes = deinterleave(panels[:, LINE_BYTES:], _LANE_BYTES, columns).view(self.code_type)
         return Matrix(self, depth, codes, Grid(from_panels(panels[:, :PANEL_COLUMNS], columns).view(np.int8)))
 

@@ -34,13 +34,13 @@ def _library() -> ctypes.CDLL:
 
 
 def supported_isas() -> list[str]:
-    """The paths that this CPU can run, best first."""
+    """The instruction sets that this CPU can run, best first."""
     names = map(_library().lowbit_supported_isa, itertools.count())
     return [name.decode() for name in itertools.takewhile(bool, names)]
 
 
 def active_isa() -> str:
-    """The path in use: the best one, unless LOWBIT_ISA named another when this process first asked."""
+    """The instruction set in use: the best, unless LOWBIT_ISA named another when this was first called."""
     name: bytes | None = _library().lowbit_active_isa()
     if name is None:
         raise InvalidInputError(
@@ -52,7 +52,7 @@ def active_isa() -> str:
 
 @contextlib.contextmanager
 def helper_threads(count: int) -> Iterator[None]:
-    """Up to ``count`` more threads work in our operators meanwhile. Only this thread may run a model."""
+    """Lends our operators ``count`` more threads. In the block, only this thread may run a model."""
     _library().lowbit_use_helpers(count)
     try:
         yield

@@ -10,16 +10,16 @@ from lowbit.errors import BundleError
 
 
 class OutputReport(msgspec.Struct, frozen=True):
-    """An output beside the source model's. A figure is None where it does not apply."""
+    """One output's error against the source model's. A figure is None where it does not apply."""
 
     name: str
     relative_error: float | None = None
     """The L2 norm of the difference over that of the source's output, across all samples."""
     cosine: float | None = None
-    """The mean over the vectors along the last axis."""
+    """The cosine similarity, averaged over the vectors along the last axis."""
     largest_error: float | None = None
     agreement: float | None = None
-    """For scores, how often the top class is the same. For other than floats, how often values are equal."""
+    """For scores, how often the top class is the same. For other types, how often values are equal."""
     problem: str | None = None
     """Why the outputs could not be compared."""
 
@@ -33,7 +33,7 @@ class LayerReport(msgspec.Struct, frozen=True):
     source_bytes: Size
     stored_bytes: Size
     relative_error: float = 0.0
-    """Of the weight's values."""
+    """The relative error of the weight's own values."""
     output_error: float | None = None
     """The relative error of the layer's own output on the calibration samples."""
     reason: str | None = None

@@ -35,7 +35,7 @@ def element(tag: str, *children: Content, **attributes: str) -> Element:
     return made
 
 
-def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], numbers: range) -> Element:
+def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], numbers: range = range(0)) -> Element:
     """``numbers`` are the columns to align on the right."""
 
     def row(tag: str, cells: Sequence[Content]) -> Element:
@@ -47,30 +47,21 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], numbers: r
 
 def ranking(bars: Sequence[Bar]) -> Element:
     """A labelled row for each bar."""
-    full = max(bar.value for bar in bars)
-    cells = (
-        (
-            element("span.label", element("bdi", bar.label), title=bar.label),
-            element("span.track", _mark(bar, "width", full)),
-            element("span.number", bar.shown),
-        )
-        for bar in bars
-    )
-    return element("div.rows", *(cell for row in cells for cell in row))
+    rows = [(element("span.label", element("bdi", x.label), title=x.label), [x], x.shown) for x in bars]
+    return _bar_chart("div.rows", rows)
 
 
 def stacks(rows: Sequence[tuple[str, Sequence[Bar], str]]) -> Element:
     """Rows of a label, bars laid end to end, and a total in words. All share one scale."""
-    full = max(sum(bar.value for bar in bars) for _, bars, _ in rows)
-    cells = (
-        (
-            element("span", label),
-            element("span.track", *(_mark(bar, "width", full) for bar in bars)),
-            element("span.number", total),
-        )
-        for label, bars, total in rows
-    )
-    return element("div.rows.stacks", *(cell for row in cells for cell in row))
+    return _bar_chart("div.rows.stacks", [(element("span", x), bars, total) for x, bars, total in rows])
+
+
+def _bar_chart(tag: str, rows: Sequence[tuple[Element, Sequence[Bar], str]]) -> Element:
+    full, chart = max(sum(bar.value for bar in bars) for _, bars, _ in rows), element(tag)
+    for label, bars, total in rows:
+        track = element("span.track", *(_mark(bar, "width", full) for bar in bars))
+        chart.extend([label, track, element("span.number", total)])
+    return chart
 
 
 def profile(bars: Sequence[Bar]) -> Element:

@@ -8,21 +8,9 @@ from xml.etree.ElementTree import Element, SubElement, tostring
 
 from lowbit.bundle.reader import Bundle
 from lowbit.formats.registry import FORMATS, PRECISIONS
+from lowbit.report import text
 from lowbit.report.data import LayerReport, Report, read_report
 from lowbit.report.markup import Bar, element, profile, ranking, stacks, table
-from lowbit.report.text import (
-    LAYER_HEADINGS,
-    OUTPUT_HEADINGS,
-    TENSOR_HEADINGS,
-    describe_bundle,
-    describe_evidence,
-    figure,
-    layer_cells,
-    output_cells,
-    percent,
-    readable_bytes,
-    tensor_rows,
-)
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _RANKED_LAYERS = 10
@@ -42,23 +30,21 @@ def render_page(bundle: Bundle, title: str) -> str:
         element("title", f"{title}: lowbit report"),
     )
     colours = (f".{name} {{ background: {rgb}; }}\n" for name, rgb in zip(PRECISIONS[:-1], cycle(_PALETTE)))
-    SubElement(head, "style").text = (resources.files("lowbit.report") / "page.css").read_text() + "".join(
-        colours
-    )
+    style = (resources.files("lowbit.report") / "page.css").read_text()
+    SubElement(head, "style").text = style + "".join(colours)
     body = element(
         "body",
         element("h1", title),
         _headline(report),
-        element("p" if report.measured_on == "calibration" else "p.warning", describe_evidence(report)),
+        element("p" if report.measured_on == "calibration" else "p.warning", text.describe_evidence(report)),
         *(element("p.warning", note) for note in report.notes),
         *_outputs(report),
         element("div.pair", _bytes(report), _errors(report.layers)),
         *_layers(report.layers),
         _section(
-            "Inputs, outputs and variables",
-            table(TENSOR_HEADINGS, tensor_rows(bundle.manifest), range(0)),
+            "Inputs, outputs and variables", table(text.TENSOR_HEADINGS, text.tensor_rows(bundle.manifest))
         ),
-        element("footer", f"{describe_bundle(bundle)} Passes: {', '.join(report.passes) or 'none'}."),
+        element("footer", f"{text.describe_bundle(bundle)} Passes: {', '.join(report.passes) or 'none'}."),
     )
     return "<!doctype html>\n" + tostring(element("html", head, body, lang="en"), "unicode", method="html")
 
@@ -72,16 +58,18 @@ def _headline(report: Report) -> Element:
     worst = None if any(each.problem for each in report.outputs) else max(errors, default=None)
     tiles = {
         "Precision": report.precision,
-        "Bundle": readable_bytes(report.bundle_bytes),
-        "Of the source's size": percent(report.bundle_bytes / max(report.source_bytes, 1)),
-        "Worst relative error": figure(worst),
+        "Bundle": text.readable_bytes(report.bundle_bytes),
+        "Of the source's size": text.percent(report.bundle_bytes / max(report.source_bytes, 1)),
+        "Worst relative error": text.figure(worst),
     }
     return element("dl", *(element("div", element("dt", k), element("dd", v)) for k, v in tiles.items()))
 
 
 def _outputs(report: Report) -> Iterator[Element]:
     if report.outputs:
-        yield _section("Outputs", table(OUTPUT_HEADINGS, map(output_cells, report.outputs), range(1, 5)))
+        yield _section(
+            "Outputs", table(text.OUTPUT_HEADINGS, map(text.output_cells, report.outputs), range(1, 5))
+        )
 
 
 def _bar(label: str, format_name: str, value: float, shown: str) -> Bar:
@@ -94,15 +82,15 @@ def _bytes(report: Report) -> Element:
         before[layer.format] += layer.source_bytes
         after[layer.format] += layer.stored_bytes
     rows = []
-    for label, sizes, total in (
-        ("Source", before, report.source_bytes),
-        ("Bundle", after, report.bundle_bytes),
-    ):
+    totals = {"Source": (before, report.source_bytes), "Bundle": (after, report.bundle_bytes)}
+    for label, (sizes, total) in totals.items():
         sizes[_REST] = max(0, total - sizes.total())
-        bars = [_bar(name, name, size, readable_bytes(size)) for name, size in sizes.items()]
-        rows.append((label, bars, readable_bytes(total)))
+        bars = [_bar(name, name, size, text.readable_bytes(size)) for name, size in sizes.items()]
+        rows.append((label, bars, text.readable_bytes(total)))
     keys = (element("span", element(f"i.{bar.colour}"), f"{bar.label} {bar.shown}") for bar in rows[-1][1])
-    bars = [_bar(x.name, x.format, x.stored_bytes, readable_bytes(x.stored_bytes)) for x in report.layers]
+    bars = [
+        _bar(x.name, x.format, x.stored_bytes, text.readable_bytes(x.stored_bytes)) for x in report.layers
+    ]
     return _section(
         "Where the bytes are", stacks(rows), element("p.legend", *keys), *_largest("Largest layers", bars)
     )
@@ -118,7 +106,8 @@ def _errors(layers: Sequence[LayerReport]) -> Element:
     if not any(errors):
         return _section("Where the error is", element("p.quiet", "Every weight is stored exactly."))
     bars = [
-        _bar(x.name, x.format, error or 0, figure(error)) for x, error in zip(layers, errors, strict=True)
+        _bar(x.name, x.format, error or 0, text.figure(error))
+        for x, error in zip(layers, errors, strict=True)
     ]
     return _section(
         "Where the error is", profile(bars), element("p.quiet", meaning), *_largest("Largest errors", bars)
@@ -131,7 +120,7 @@ def _largest(heading: str, bars: Sequence[Bar]) -> Iterator[Element]:
 
 
 def _layers(layers: Sequence[LayerReport]) -> Iterator[Element]:
-    if apart := [(layer.name, layer.format, layer.reason) for layer in layers if layer.reason]:
-        yield _section("Left alone or handled apart", table(("Layer", "Format", "Why"), apart, range(0)))
+    if with_reasons := [(layer.name, layer.format, layer.reason) for layer in layers if layer.reason]:
+        yield _section("Left alone or handled apart", table(("Layer", "Format", "Why"), with_reasons))
     if layers:
-        yield _section("Layers", table(LAYER_HEADINGS, map(layer_cells, layers), range(4, 7)))
+        yield _section("Layers", table(text.LAYER_HEADINGS, map(text.layer_cells, layers), range(4, 7)))

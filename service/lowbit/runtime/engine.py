@@ -20,12 +20,7 @@ _NOISE = re.compile(
 
 class Engine:
     def __init__(
-        self,
-        model: onnx.ModelProto,
-        files: Mapping[str, np.ndarray],
-        threads: int = 1,
-        *,
-        repack: bool = True,
+        self, model: onnx.ModelProto, files: Mapping[str, np.ndarray], threads: int = 1, repack: bool = True
     ) -> None:
         """``files`` holds the bytes of each external-data location; nothing is read from disk.
 

@@ -1,4 +1,4 @@
-"""What happens to a bundle's graph between reading it and handing it to ONNX Runtime."""
+"""Prepares a bundle's graph for ONNX Runtime: checks its external data, and decodes weights if needed."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from lowbit.formats.registry import find_format
 from lowbit.kernels.library import DOMAIN
 
 ALIGNMENT_BYTES = 64
-"""Of each tensor in the weights."""
+"""Each tensor in the weights file starts at a multiple of this."""
 _COUNT = re.compile(r"[0-9]{1,18}")
 _BITS = {
     code: int(narrow[1])
@@ -25,7 +25,7 @@ _BITS = {
 
 
 def check_external_data(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> None:
-    """A graph may come from anyone, so it must not name a file, or bytes outside its own."""
+    """Refuses a graph that refers to a file or to bytes outside ``files``, since bundles are untrusted."""
     names = set()
     for tensor in model.graph.initializer:
         if tensor.name in names:
@@ -46,11 +46,8 @@ def tensor_bytes(tensor: onnx.TensorProto, files: Mapping[str, np.ndarray]) -> n
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return np.frombuffer(tensor.raw_data, np.uint8)
     place = {entry.key: entry.value for entry in tensor.external_data}
-    data, offset, length = (
-        files.get(place.get("location", "")),
-        place.get("offset", ""),
-        place.get("length", ""),
-    )
+    data = files.get(place.get("location", ""))
+    offset, length = place.get("offset", ""), place.get("length", "")
     if (
         data is None
         or len(tensor.external_data) != 3
@@ -92,11 +89,8 @@ def decode_at_load(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> d
     constants = {tensor.name: tensor for tensor in graph.initializer}
     for index in reversed(range(len(graph.node))):
         node = graph.node[index]
-        if (
-            (node.domain, node.op_type) != (DOMAIN, "Decode")
-            or not node.input
-            or node.input[0] not in constants
-        ):
+        is_decode = (node.domain, node.op_type) == (DOMAIN, "Decode")
+        if not (is_decode and node.input and node.input[0] in constants):
             continue
         try:
             values = node_matrix(node, tensor_bytes(constants[node.input[0]], files)).values()
@@ -112,7 +106,7 @@ def decode_at_load(model: onnx.ModelProto, files: Mapping[str, np.ndarray]) -> d
 
 
 def _nested_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    """Every tensor under a graph but its own dense initializers."""
+    """Every tensor in a graph and its subgraphs, except the graph's own dense initializers."""
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:

@@ -33,7 +33,7 @@ class Runner:
 
     @property
     def inputs(self) -> tuple[TensorSpec, ...]:
-        """Each has a ``name``, a ``dtype`` and a ``shape``, in which a free size is a string or None."""
+        """Each has a ``name``, a ``dtype`` and a ``shape``, where a free size is a string or None."""
         return self._manifest.inputs
 
     @property

@@ -39,14 +39,12 @@ def _has_interface(graph: onnx.GraphProto, manifest: Manifest) -> bool:
 
     inputs = found(graph.input)
     has_variables = all(inputs.pop(spec.name, None) for spec in manifest.variables)
-    return has_variables and (inputs, found(graph.output)) == (
-        stated(manifest.inputs),
-        stated(manifest.outputs),
-    )
+    has_inputs = has_variables and inputs == stated(manifest.inputs)
+    return has_inputs and found(graph.output) == stated(manifest.outputs)
 
 
 class Session:
-    """Trusts its caller to have checked the feeds against the manifest."""
+    """A loaded bundle. The caller must check the feeds against the manifest."""
 
     def __init__(self, bundle: Bundle, threads: int = 1) -> None:
         model, files = read_graph(bundle)

@@ -27,7 +27,7 @@ _OUT_OF_MEMORY = (
 
 
 def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """By the schema, so that no place where ONNX allows a tensor is missed."""
+    """Every tensor in a message, found by walking its schema so that none is missed."""
     if isinstance(message, onnx.TensorProto):
         yield message
         return

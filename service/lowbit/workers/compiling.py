@@ -1,4 +1,4 @@
-"""The server's handle on a compile, which runs in its own process and so can neither stall nor crash us."""
+"""Runs a compile in a process of its own, where it can neither stall nor crash the server."""
 
 import asyncio
 import contextlib
@@ -31,7 +31,7 @@ class Progress(msgspec.Struct, tag=True, frozen=True):
 class Refusal(msgspec.Struct, tag=True):
     message: str
     code: str | None
-    """None when the disk refused."""
+    """The error's code, or None if the disk was full or failed."""
 
 
 _EVENT: msgspec.json.Decoder[Progress | Refusal] = msgspec.json.Decoder(Progress | Refusal)
@@ -40,7 +40,7 @@ _EVENT: msgspec.json.Decoder[Progress | Refusal] = msgspec.json.Decoder(Progress
 async def compile_apart(
     order: CompileOrder, scratch: Path, on_progress: Callable[[Progress], None]
 ) -> Refusal | None:
-    """Cancelling kills the process. It writes only under ``scratch``."""
+    """Returns None on success. Cancelling kills the process, which writes only under ``scratch``."""
     process = await asyncio.create_subprocess_exec(
         *(sys.executable, "-P", "-m", "lowbit.workers.compile_child"),
         stdin=asyncio.subprocess.PIPE,

@@ -17,7 +17,7 @@ from lowbit.api.http.wire.binary_data import encode_binary
 from lowbit.api.http.wire.datatypes import DATATYPES, DTYPES
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
-from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, make_inputs
+from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, guess_shape, make_inputs
 from lowbit.bundle.signature import check_names, check_shapes
 from lowbit.cli.benchmarking.remote import Remote
 from lowbit.errors import InvalidInputError, LowbitError
@@ -38,7 +38,7 @@ class Target:
     feeds: dict[str, np.ndarray]
     concurrency: int
     connect: Callable[[], AbstractContextManager[Call]]
-    """Gives one thread its way to make a request."""
+    """Opens a connection for one thread, and gives a function that makes one request on it."""
 
 
 def time_calls(target: Target, callers: int, seconds: float) -> tuple[list[float], float]:
@@ -122,7 +122,9 @@ def _feeds(
     check_names(specs, {*shapes, *(spec.name for spec in specs)})
     recipes = {}
     for spec in specs:
-        recipe = samples.get(spec.name) or SampleSpec(_guess_shape(spec), low=1, high=1)
+        is_image = len(spec.shape or ()) == 4
+        guessed = guess_shape(spec, 1, 224 if is_image else 16, is_image)
+        recipe = samples.get(spec.name) or SampleSpec(guessed, low=1, high=1)
         shape = shapes.get(spec.name, recipe.shape)
         if -1 in shape:
             raise InvalidInputError(f"The shape of {spec.name!r} has a free size; give every size.")
@@ -133,12 +135,3 @@ def _feeds(
             "The inputs are too large to make up; together they hold at most 2^27 values."
         )
     return make_inputs(specs, recipes)
-
-
-def _guess_shape(spec: TensorSpec) -> tuple[int, ...]:
-    """One image of 224 pixels, or one sequence of 16."""
-    stated = spec.shape or ()
-    guesses = (1, 3, 224, 224) if len(stated) == 4 else (1, *[16] * len(stated))
-    return tuple(
-        size if isinstance(size, int) else guess for size, guess in zip(stated, guesses, strict=False)
-    )

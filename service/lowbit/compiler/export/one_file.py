@@ -1,4 +1,4 @@
-"""Serialises a model with its weights inside, without the several copies that protobuf would make."""
+"""Serializes a model with its weights inside, without the several copies that protobuf would make."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What each of our operators means, in standard ones. kernels/native/op_*.c are the originals."""
+"""Rewrites each of our native operators in standard ONNX operators."""
 
 import math
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from collections.abc import Callable
 import numpy as np
 import onnx_ir as ir
 
+from lowbit.compiler import graph
 from lowbit.compiler.export.weights import WeightWriter
 from lowbit.compiler.graph import Builder, attribute, constant, nodes, operand, opset, optional_operand
 from lowbit.errors import ModelError
@@ -13,8 +14,6 @@ from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
 from lowbit.runtime.graph import node_matrix
 
-_CHANNELS_LAST, _CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-_SWAP_HEADS = (0, 2, 1, 3)
 _FIRST_OPSET_WITH_LAYER_NORM = 17
 _FIRST_OPSET_WITH_FP8 = 19
 
@@ -50,12 +49,12 @@ def _matmul(builder: _Builder, node: ir.Node) -> ir.Value:
 def _conv(builder: _Builder, node: ir.Node) -> ir.Value:
     window = {name: list(attribute(node, name)) for name in ("kernel_shape", "strides", "dilations", "pads")}
     shape = builder.integers([attribute(node, "columns"), *window["kernel_shape"], -1])
-    w = builder.transpose(builder.add("Reshape", builder.matrix(node, 1), shape), _CHANNELS_FIRST)
-    x = builder.transpose(operand(node, 0), _CHANNELS_FIRST)
+    w = builder.transpose(builder.add("Reshape", builder.matrix(node, 1), shape), graph.CHANNELS_FIRST)
+    x = builder.transpose(operand(node, 0), graph.CHANNELS_FIRST)
     y = builder.add("Conv", x, w, optional_operand(node, 2), domain="", **window)
     if (residual := optional_operand(node, 3)) is not None:
-        y = builder.add("Add", y, builder.transpose(residual, _CHANNELS_FIRST))
-    return builder.transpose(_activate(builder, node, y), _CHANNELS_LAST)
+        y = builder.add("Add", y, builder.transpose(residual, graph.CHANNELS_FIRST))
+    return builder.transpose(_activate(builder, node, y), graph.CHANNELS_LAST)
 
 
 def _activate(builder: _Builder, node: ir.Node, y: ir.Value) -> ir.Value:
@@ -81,11 +80,8 @@ def _round_fp8(builder: _Builder, node: ir.Node) -> ir.Value:
             f"Its opset, {version}, has no fp8 to round activations to; compile it with the pass"
             " opset_upgrade, or without --activations."
         )
-    x, fp8, factor = (
-        operand(node, 0),
-        FP8_FORMATS[attribute(node, "format")],
-        2.0 ** attribute(node, "log2_scale", 0),
-    )
+    x, fp8 = operand(node, 0), FP8_FORMATS[attribute(node, "format")]
+    factor = 2.0 ** attribute(node, "log2_scale", 0)
     held = builder.add("Clip", x, *(builder.number(sign * fp8.largest / factor) for sign in (-1, 1)))
     scaled = builder.add("Mul", held, builder.number(factor))
     narrow = builder.cast(scaled, ir.DataType.FLOAT, ir.DataType.from_numpy(fp8.dtype))
@@ -96,13 +92,13 @@ def _round_fp8(builder: _Builder, node: ir.Node) -> ir.Value:
 
 
 def _attention(builder: _Builder, node: ir.Node) -> ir.Value:
-    query, value = (builder.transpose(operand(node, index), _SWAP_HEADS) for index in (0, 2))
+    query, value = (builder.transpose(operand(node, index), graph.SWAP_HEADS) for index in (0, 2))
     scores = builder.add("MatMul", query, builder.transpose(operand(node, 1), (0, 2, 3, 1)))
     scores = builder.add("Mul", scores, builder.number(attribute(node, "scale", 1.0)))
     weights = builder.add("Softmax", builder.plus(scores, optional_operand(node, 3)), axis=3)
     if attribute(node, "nan_to_zero"):
         weights = builder.add("Where", builder.add("IsNaN", weights), builder.number(0), weights)
-    return builder.transpose(builder.add("MatMul", weights, value), _SWAP_HEADS)
+    return builder.transpose(builder.add("MatMul", weights, value), graph.SWAP_HEADS)
 
 
 def _layer_norm(builder: _Builder, node: ir.Node) -> ir.Value:
@@ -129,7 +125,7 @@ MEANINGS: dict[str, Callable[[_Builder, ir.Node], ir.Value] | None] = {
 
 
 def replace_operators(model: ir.Model) -> None:
-    """Leaves our nodes without readers."""
+    """Gives the readers of our nodes standard ones instead. The caller removes the unread nodes."""
     builder = _Builder(model)
     for node in nodes(model):
         if node.domain != DOMAIN:

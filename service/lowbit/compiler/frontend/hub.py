@@ -8,7 +8,7 @@ SCHEME = "hf://"
 
 
 def download(address: str, sibling: str | None = None) -> Path:
-    """``sibling`` names a file relative to the model's folder, to fetch instead of the model."""
+    """Fetches the model, or instead the file ``sibling``, whose path is relative to the model's folder."""
     import huggingface_hub
 
     parts = address.removeprefix(SCHEME).split("/")

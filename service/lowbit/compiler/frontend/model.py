@@ -1,22 +1,15 @@
 """The uncompressed model, in the form that every later stage takes."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.compiler import normal_form
-from lowbit.compiler.frontend.interface import (
-    fix_input_shapes,
-    forget_doubtful_sizes,
-    lift_variables,
-    tensor_specs,
-)
-from lowbit.compiler.frontend.source import Source
+from lowbit.compiler.frontend import interface
+from lowbit.compiler.frontend.source import Source, as_model_error
 from lowbit.compiler.serialize import Run, load
-from lowbit.errors import LowbitError, ModelError
 from lowbit.runtime.batching import Tensors
 
 
@@ -33,28 +26,17 @@ class FloatModel:
     notes: tuple[str, ...] = ()
 
     def load(self) -> Run:
-        with _as_model_error():
+        with as_model_error():
             return load(self.ir, self.variables)
 
 
 def prepare(source: Source, shapes: Mapping[str, tuple[int, ...]], variables: Iterable[str]) -> FloatModel:
     """Puts the source's graph into normal form, and applies --input-shape and --variable."""
     model = source.model
-    with _as_model_error():
+    with as_model_error():
         normal_form.run(model)
-    fix_input_shapes(model, shapes)
-    inputs, outputs = tensor_specs(model.graph.inputs, "input"), tensor_specs(model.graph.outputs, "output")
-    forget_doubtful_sizes(model)
-    return FloatModel(model, inputs, outputs, lift_variables(model, variables), source.size_bytes)
-
-
-@contextmanager
-def _as_model_error() -> Iterator[None]:
-    try:
-        yield
-    except LowbitError:
-        raise
-    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"The model is not valid ONNX ({error.__cause__ or error}); export it again."
-        ) from error
+    interface.fix_input_shapes(model, shapes)
+    inputs = interface.tensor_specs(model.graph.inputs, "input")
+    outputs = interface.tensor_specs(model.graph.outputs, "output")
+    interface.forget_doubtful_sizes(model)
+    return FloatModel(model, inputs, outputs, interface.lift_variables(model, variables), source.size_bytes)

@@ -1,4 +1,4 @@
-"""What an integer input means, as far as the graph shows."""
+"""Guesses the role of an integer input: a mask, or indices into a table."""
 
 import onnx_ir as ir
 

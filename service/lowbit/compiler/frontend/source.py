@@ -1,7 +1,8 @@
 """Reads the source model, with its large tensors as arrays and its external data mapped in place."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -14,7 +15,7 @@ from lowbit.bundle.files import user_path
 from lowbit.compiler.frontend import hub
 from lowbit.compiler.frontend.interface import check_tensors_only
 from lowbit.compiler.serialize import tensor_over
-from lowbit.errors import InvalidInputError, ModelError
+from lowbit.errors import InvalidInputError, LowbitError, ModelError
 
 SourceLike = str | os.PathLike[str] | onnx.ModelProto
 
@@ -98,25 +99,16 @@ def _convert(proto: onnx.ModelProto, path: Path | None, locate: Callable[[str], 
         # Reading a protobuf field copies it each time, and keeps the whole file in memory.
         return ir.Tensor(tensor.numpy(), tensor.dtype, name=tensor.name)
 
-    try:
+    with as_model_error():
         model = ir.from_proto(proto)
-        for graph in [
-            *model.graphs(),
-            *(g for f in model.functions.values() for g in (f.graph, *f.subgraphs())),
-        ]:
+        function_bodies = [g for f in model.functions.values() for g in (f.graph, *f.subgraphs())]
+        for graph in [*model.graphs(), *function_bodies]:
             for value in graph.initializers.values():
                 value.const_value = value.const_value and resolve(value.const_value)
             for node in graph:
                 for attribute in list(node.attributes.values()):
                     if attribute.type == ir.AttributeType.TENSOR and not attribute.is_ref():
                         node.attributes.add(ir.AttrTensor(attribute.name, resolve(attribute.as_tensor())))
-    except ModelError:
-        raise
-    except (RuntimeError, TypeError, ValueError) as error:
-        cause: BaseException = error
-        while cause.__cause__:  # The outer errors quote whole messages, weights and all.
-            cause = cause.__cause__
-        raise ModelError(f"The model is not valid ONNX ({cause}); export it again.") from error
     if path is None:
         node_bytes = sum(node.ByteSize() for node in proto.graph.node if node.op_type != "Constant")
         return Source(model, tensor_bytes + node_bytes, ())
@@ -124,8 +116,22 @@ def _convert(proto: onnx.ModelProto, path: Path | None, locate: Callable[[str], 
     return Source(model, sum(each.stat().st_size for each in paths), paths)
 
 
+@contextmanager
+def as_model_error() -> Iterator[None]:
+    """Reports whatever the ONNX libraries raise as a fault in the model."""
+    try:
+        yield
+    except LowbitError:
+        raise
+    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+        cause: BaseException = error
+        while cause.__cause__:  # The outer errors quote whole messages, weights and all.
+            cause = cause.__cause__
+        raise ModelError(f"The model is not valid ONNX ({cause}); export it again.") from error
+
+
 def _forget_maps(graph: onnx.GraphProto) -> None:
-    """onnx-ir cannot read a map's type, and ONNX Runtime infers those of inner values again."""
+    """Drops the map types of inner values, which onnx-ir cannot read. ONNX Runtime infers them again."""
     for value in graph.value_info:
         if value.type.HasField("map_type") or value.type.sequence_type.elem_type.HasField("map_type"):
             value.ClearField("type")

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
+from lowbit.compiler import graph
 from lowbit.compiler.graph import Builder, attribute, is_op, nodes, only_reader, operand, opset, rank, scalar
 from lowbit.compiler.lowering.sizes import evaluate, sizes_of
 from lowbit.kernels.library import DOMAIN
 
-_SWAP_HEADS = (0, 2, 1, 3)
 _FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX = 13
 
 
@@ -34,24 +34,16 @@ def fuse_attention(builder: Builder) -> None:
     for product in nodes(builder.model):
         if not (is_op(product, "MatMul") and (match := _match(product))):
             continue
-        builder.before(product)
-        key = _before_reshaped_swap(match.transposed_key)
-        fused = builder.add(
-            "Attention",
-            builder.transpose(match.query, _SWAP_HEADS),
-            builder.transpose(key, _SWAP_HEADS)
-            if key
-            else builder.transpose(match.transposed_key, (0, 3, 1, 2)),
-            builder.transpose(match.value, _SWAP_HEADS),
-            match.mask,
-            domain=DOMAIN,
-            scale=match.scale,
-            nan_to_zero=int(match.nan_to_zero),
-        )
+        query, key = builder.before(product).transpose(match.query, graph.SWAP_HEADS), match.transposed_key
+        plain_key = _before_reshaped_swap(key)
+        key = builder.transpose(plain_key or key, graph.SWAP_HEADS if plain_key else (0, 3, 1, 2))
+        inputs = query, key, builder.transpose(match.value, graph.SWAP_HEADS), match.mask
+        guards = int(match.nan_to_zero)
+        fused = builder.add("Attention", *inputs, domain=DOMAIN, scale=match.scale, nan_to_zero=guards)
         fused.dtype, fused.shape = ir.DataType.FLOAT, ir.Shape([None] * 4)
         result = product.outputs[0]
         idle_reshapes = [node for node in result.consumers() if _keeps_shape(node, result, match)]
-        builder.replace(result, builder.transpose(fused, _SWAP_HEADS))
+        builder.replace(result, builder.transpose(fused, graph.SWAP_HEADS))
         for reshape in idle_reshapes:
             reshape.outputs[0].replace_all_uses_with(operand(reshape, 0))
 
@@ -76,9 +68,8 @@ def _match(product: ir.Node) -> _Match | None:
 
 
 def _producer(value: ir.Value, *op_types: str) -> ir.Node | None:
-    """An output's producer does not count: fusing it would not spare its work."""
-    node = value.producer()
-    return node if is_op(node, *op_types) and not value.is_graph_output() else None
+    """Ignores the producer of a graph output, since fusing it would not spare its work."""
+    return None if value.is_graph_output() else graph.producer(value, *op_types)
 
 
 def _before_nan_guard(weights: ir.Value) -> tuple[ir.Value, bool]:
@@ -113,7 +104,7 @@ def _before_scaling(value: ir.Value) -> tuple[ir.Value, float]:
 
 
 def _before_reshaped_swap(value: ir.Value) -> ir.Value | None:
-    """The tensor whose last two axes were swapped by way of three dimensions, as the dynamo exporter does."""
+    """The key before Reshape, Transpose, Reshape, which is how the dynamo exporter swaps its last axes."""
     unfold = _producer(value, "Reshape")
     swap = unfold and _producer(operand(unfold, 0), "Transpose")
     fold = swap and _producer(operand(swap, 0), "Reshape")

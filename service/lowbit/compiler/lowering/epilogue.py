@@ -1,4 +1,4 @@
-"""Folds what follows one of our products into it, so that its output is written once.
+"""Fuses the bias, residual and activation after one of our products, so that its output is written once.
 
 before: MatMul(x, W) -> Add(bias) -> Add(residual) -> Gelu
 after:  MatMul(x, W, bias, residual, activation="gelu")
@@ -6,17 +6,8 @@ after:  MatMul(x, W, bias, residual, activation="gelu")
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import (
-    Builder,
-    attribute,
-    is_op,
-    nodes,
-    only_reader,
-    operand,
-    other_operand,
-    rank,
-)
-from lowbit.compiler.lowering.operators import CHANNELS_FIRST, CHANNELS_LAST
+from lowbit.compiler import graph
+from lowbit.compiler.graph import Builder, attribute, nodes, only_reader, operand, other_operand, rank
 from lowbit.kernels.library import DOMAIN
 
 _BIAS, _RESIDUAL = 2, 3
@@ -34,8 +25,7 @@ def fuse_epilogues(builder: Builder) -> None:
 
 def _fuse_bias(builder: Builder, product: ir.Node) -> None:
     y = product.outputs[0]
-    add = only_reader(y)
-    if not (add and is_op(add, "Add")):
+    if not (add := only_reader(y, "Add")):
         return
     bias = other_operand(add, y)
     shape = bias.shape
@@ -48,24 +38,24 @@ def _fuse_bias(builder: Builder, product: ir.Node) -> None:
 def _fuse_residual(builder: Builder, product: ir.Node) -> None:
     y: ir.Value = product.outputs[0]
     if product.op_type == "Conv":
-        back = only_reader(y)
-        if not (back and is_op(back, "Transpose") and tuple(attribute(back, "perm", ())) == CHANNELS_FIRST):
+        back = only_reader(y, "Transpose")
+        if not (back and tuple(attribute(back, "perm", ())) == graph.CHANNELS_FIRST):
             return
         y = back.outputs[0]
-    add = only_reader(y)
-    if not (add and is_op(add, "Add") and _same_shape(y, residual := other_operand(add, y))):
+    add = only_reader(y, "Add")
+    if not (add and _same_shape(y, residual := other_operand(add, y))):
         return
     if product.op_type == "Conv":
-        residual = builder.before(add).transpose(residual, CHANNELS_LAST)
+        residual = builder.before(add).transpose(residual, graph.CHANNELS_LAST)
     product.replace_input_with(_RESIDUAL, residual)
     _absorb(builder, add, y)
 
 
 def _fuse_activation(builder: Builder, product: ir.Node) -> None:
     y = product.outputs[0]
-    while (reader := only_reader(y)) and is_op(reader, "Reshape", "Transpose"):
+    while reader := only_reader(y, "Reshape", "Transpose"):
         y = reader.outputs[0]
-    if reader and is_op(reader, "Relu", "Gelu"):
+    if reader := only_reader(y, "Relu", "Gelu"):
         name = "gelu_tanh" if attribute(reader, "approximate") == "tanh" else reader.op_type.lower()
         product.attributes.add(ir.AttrString("activation", name))
         _absorb(builder, reader, y)

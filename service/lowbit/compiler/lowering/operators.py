@@ -5,34 +5,32 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
+from lowbit.compiler.graph import CHANNELS_FIRST, CHANNELS_LAST, Builder, attribute, optional_operand, rank
 from lowbit.compiler.quantization.layers import Layer, Use
 from lowbit.compiler.quantization.rounding import StoredWeight
 from lowbit.formats.base import Format
 from lowbit.kernels.library import DOMAIN
 
-CHANNELS_LAST = (0, 2, 3, 1)
-CHANNELS_FIRST = (0, 3, 1, 2)
 _FLOAT = ir.DataType.FLOAT
 _FEWEST_NATIVE_CHANNELS = 16
 
 
 def reason_to_decode(layer: Layer, use: Use, format: Format) -> str | None:
-    """Why a node gets the weight as floats, and runs as ONNX Runtime's own operator."""
+    """Why our kernels cannot run a node, which then gets the weight as floats. None if they can."""
     if use.axes != layer.axes:
         return "it is multiplied from both sides"
     if use.kind != "convolution":
         return None
-    _, channels, *window = (layer.array.shape[axis] for axis in use.view)
-    if len(window) != 2:
-        return f"it is a {len(window)}-D convolution"
-    if attribute(use.node, "group", 1) != 1:
+    window, channels = layer.window(use), layer.array.shape[use.view[1]]
+    if len(window.sizes) != 2:
+        return f"it is a {len(window.sizes)}-D convolution"
+    if window.groups != 1:
         return "it is a grouped convolution"
-    if _pads(use.node, window) is None:
+    if not window.has_fixed_pads:
         return "its padding depends on the image's size"
     if channels < _FEWEST_NATIVE_CHANNELS:
         return f"it has under {_FEWEST_NATIVE_CHANNELS} input channels"
-    if window != [1, 1] and channels % format.depth_step:
+    if window.sizes != (1, 1) and channels % format.depth_step:
         return f"its input channels are not a multiple of {format.depth_step}"
     return None
 
@@ -72,7 +70,7 @@ def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, exact: boo
 
 
 def _swap_in_packed(builder: Builder, layer: Layer, stored: StoredWeight) -> ir.Value:
-    """The compressed bytes take the weight's name, as an input for a variable and else as an initializer."""
+    """Adds the compressed bytes under the weight's name: an input for a variable, else an initializer."""
     graph = builder.model.graph
     packed = ir.val(layer.name, ir.DataType.UINT8, [stored.data.size])
     if layer.value.is_graph_input():
@@ -108,27 +106,16 @@ def _product(builder: Builder, use: Use, packed: ir.Value, attributes: dict[str,
 def _convolution(
     builder: Builder, layer: Layer, use: Use, packed: ir.Value, attributes: dict[str, Any]
 ) -> ir.Value:
-    node, window = use.node, [layer.array.shape[axis] for axis in use.view[2:]]
-    bias = optional_operand(node, 2)
+    window, bias = layer.window(use), optional_operand(use.node, 2)
     y = builder.add(
         "Conv",
-        builder.transpose(builder.cast(operand(node, 0), use.dtype, _FLOAT), CHANNELS_LAST),
+        builder.transpose(builder.cast(use.activations, use.dtype, _FLOAT), CHANNELS_LAST),
         packed,
         None if bias is None else builder.cast(bias, use.dtype, _FLOAT),
-        kernel_shape=window,
-        strides=list(attribute(node, "strides", (1, 1))),
-        dilations=list(attribute(node, "dilations", (1, 1))),
-        pads=_pads(node, window),
+        kernel_shape=list(window.sizes),
+        strides=list(window.strides),
+        dilations=list(window.dilations),
+        pads=[window.pads(axis)[side] for side in (0, 1) for axis in (0, 1)],
         **attributes,
     )
     return builder.cast(builder.transpose(y, CHANNELS_FIRST), _FLOAT, use.dtype)
-
-
-def _pads(node: ir.Node, window: list[int]) -> list[int] | None:
-    mode = attribute(node, "auto_pad", "NOTSET")
-    if not mode.startswith("SAME"):
-        return list(attribute(node, "pads", (0, 0, 0, 0))) if mode != "VALID" else [0, 0, 0, 0]
-    if any(step != 1 for name in ("strides", "dilations") for step in attribute(node, name, ())):
-        return None
-    fewer, more = [(size - 1) // 2 for size in window], [size // 2 for size in window]
-    return fewer + more if mode == "SAME_UPPER" else more + fewer

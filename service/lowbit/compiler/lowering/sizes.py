@@ -2,17 +2,16 @@
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import attribute, constant, is_op, operand, optional_operand, rank
+from lowbit.compiler.graph import attribute, constant, is_op, operand, optional_operand, rank, transposed_from
 
 Size = int | tuple[ir.Value, int]
 """A number, or the length of an axis of a tensor. Equal sizes are certainly the same at run time."""
 
 
 def sizes_of(tensor: ir.Value) -> list[Size] | None:
-    producer = tensor.producer()
-    if producer and is_op(producer, "Transpose") and (order := attribute(producer, "perm")):
-        source = sizes_of(operand(producer, 0))
-        return source and [source[axis] for axis in order]
+    if earlier := transposed_from(tensor):
+        source = sizes_of(earlier[0])
+        return source and [source[axis] for axis in earlier[1]]
     if tensor.shape is None:
         return None
     return [size if isinstance(size, int) else (tensor, axis) for axis, size in enumerate(tensor.shape)]

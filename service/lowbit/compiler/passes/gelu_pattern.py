@@ -1,4 +1,4 @@
-"""Fuses a spelled-out GELU, keeping its form: the two differ by up to 5e-4.
+"""Fuses a spelled-out GELU, keeping its erf or tanh form, since the two differ by up to 5e-4.
 
     before: x * 0.5 * (1 + Erf(x / sqrt(2)))
             x * 0.5 * (1 + Tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)))
@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, is_op, nodes, only_reader, operand, opset, scalar
+from lowbit.compiler.graph import Builder, is_op, nodes, only_reader, operand, opset, producer, scalar
 from lowbit.compiler.passes.opset_upgrade import TARGET_OPSET
 
 Polynomial = Mapping[tuple[int, int], float]
@@ -50,7 +50,7 @@ def _match(curve: ir.Node) -> tuple[ir.Value, ir.Node] | None:
         if x.shape == () or not _close(_expand(argument, {x: _X}), _FORMS[curve.op_type][1], tolerance):
             continue
         value = curve.outputs[0]
-        while (reader := only_reader(value)) and is_op(reader, *_ARITHMETIC):
+        while reader := only_reader(value, *_ARITHMETIC):
             value = reader.outputs[0]
             if _close(_expand(value, {x: _X, curve.outputs[0]: _CURVE}), _GELU, tolerance):
                 return x, reader
@@ -58,11 +58,10 @@ def _match(curve: ir.Node) -> tuple[ir.Value, ir.Node] | None:
 
 
 def _ancestors(value: ir.Value, steps: int) -> Iterator[ir.Value]:
-    producer = value.producer()
-    if steps and producer and is_op(producer, *_ARITHMETIC):
+    if steps and (node := producer(value, *_ARITHMETIC)):
         for index in range(2):
-            yield operand(producer, index)
-            yield from _ancestors(operand(producer, index), steps - 1)
+            yield operand(node, index)
+            yield from _ancestors(operand(node, index), steps - 1)
 
 
 def _expand(
@@ -72,8 +71,7 @@ def _expand(
         return symbols[value]
     if (number := scalar(value)) is not None:
         return {(0, 0): number}
-    node = value.producer()
-    if not (steps and node and is_op(node, *_ARITHMETIC)):
+    if not (steps and (node := producer(value, *_ARITHMETIC))):
         return None
     left, right = (_expand(operand(node, index), symbols, steps - 1) for index in range(2))
     if left is None or right is None:

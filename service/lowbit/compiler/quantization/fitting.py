@@ -28,7 +28,7 @@ _MOST_DRIFT = 2.5
 def calibrate(
     model: FloatModel, reference: Reference, layers: Sequence[Layer], options: Options, progress: Progress
 ) -> Iterator[tuple[Layer, Encoder, bool]]:
-    """Each layer with its encoder, and whether GPTQ was wanted but the samples showed nothing to go by."""
+    """Each layer with its encoder, and whether GPTQ was wanted but the samples gave it no statistics."""
     uses_gptq = any(each.uses_gptq for each in options.formats(options.precision))
     for statistics, sharing in gather(model, reference, layers, uses_gptq, progress):
         factors = _factors_for(sharing, statistics)

@@ -1,7 +1,7 @@
-"""Rounds a matrix so that its products stay right, rather than each weight.
+"""GPTQ: rounds a matrix for the least error in its products, rather than in each weight.
 
 Inputs are correlated, so the error of one rounded weight can be partly undone by moving those not yet
-rounded. This is GPTQ (Frantar et al., 2022) in its LDL form, which needs no inverse: with
+rounded. This is the LDL form of Frantar et al. (2022), which needs no inverse: with
 H = U D U^T and U unit upper triangular, weight k is rounded from w[k] + sum(U[j, k] * error[j], j < k),
 and the layer's squared error is then the sum of D[k] times the square of each step's own rounding error.
 """
@@ -23,7 +23,7 @@ class Factor:
     """One span of a Hessian, factored."""
 
     order: np.ndarray
-    """Depths in the order of rounding: the largest inputs first, while most others can still make up."""
+    """Depths in the order of rounding: the largest inputs first, while most others can still compensate."""
     feedback: np.ndarray
     """U transposed, in that order."""
     costs: np.ndarray
@@ -31,7 +31,7 @@ class Factor:
 
 
 def factorize(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
-    """Empty if the samples showed nothing to go by. ``restraint`` keeps weights nearer to their values."""
+    """Factors each span, or none if an input was zero or not finite. ``restraint`` adds damping."""
     factors = []
     for span, hessian in zip(statistics.spans, statistics.hessians, strict=False):
         energies = hessian.diagonal().astype(np.float64)

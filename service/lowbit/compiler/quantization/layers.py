@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import attribute, constant, is_op, operand, rank
+from lowbit.compiler.graph import attribute, constant, is_op, operand, producer, rank
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _OPERATORS = ("MatMul", "Gemm", "Conv", "Gather")
@@ -33,13 +33,42 @@ class Use:
 
 
 @dataclass(frozen=True)
+class Window:
+    """A convolution's geometry."""
+
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    stated_pads: tuple[int, ...]
+    auto_pad: str
+    groups: int
+
+    @property
+    def has_fixed_pads(self) -> bool:
+        return not self.auto_pad.startswith("SAME") or {*self.strides, *self.dilations} == {1}
+
+    def span(self, axis: int) -> int:
+        return (self.sizes[axis] - 1) * self.dilations[axis] + 1
+
+    def pads(self, axis: int, length: int = 1) -> tuple[int, int]:
+        """The padding before and after an axis. The axis's length matters unless ``has_fixed_pads``."""
+        if not self.auto_pad.startswith("SAME"):
+            return self.stated_pads[axis], self.stated_pads[axis + len(self.sizes)]
+        total = max(0, (length - 1) // self.strides[axis] * self.strides[axis] + self.span(axis) - length)
+        fewer, more = total // 2, total - total // 2
+        return (fewer, more) if self.auto_pad == "SAME_UPPER" else (more, fewer)
+
+
+@dataclass(frozen=True)
 class Layer:
+    """A weight, and the nodes that read it."""
+
     name: str
     value: ir.Value
     array: np.ndarray
     uses: tuple[Use, ...]
     other_readers: tuple[str, ...]
-    """What else reads it, in words."""
+    """Descriptions of the readers that cannot take it compressed."""
 
     @property
     def axes(self) -> tuple[int, ...]:
@@ -63,9 +92,16 @@ class Layer:
         part = self.array.transpose(self.axes)[columns]
         return np.ascontiguousarray(part, np.float32).reshape(len(part), self.depth)
 
+    def window(self, use: Use) -> Window:
+        node, sizes = use.node, tuple(self.array.shape[axis] for axis in use.view[2:])
+        strides, dilations = (tuple(attribute(node, x) or [1] * len(sizes)) for x in ("strides", "dilations"))
+        auto_pad = attribute(node, "auto_pad", "NOTSET")
+        pads = tuple((auto_pad != "VALID" and attribute(node, "pads")) or [0, 0] * len(sizes))
+        return Window(sizes, strides, dilations, pads, auto_pad, attribute(node, "group", 1))
+
     @property
     def names(self) -> list[str | None]:
-        """Its own and its nodes', for ``--keep``."""
+        """The names by which ``--keep`` can match it: its own and those of its nodes."""
         return [self.name, *(use.node.name for use in self.uses)]
 
 
@@ -111,11 +147,8 @@ def _use(node: ir.Node, index: int, view: tuple[int, ...], dtype: ir.DataType) -
     if len(view) != 2:
         return f"{op} as a {len(view)}-D tensor"
     if op == "Gather":
-        return (
-            Use(node, "lookup", dtype, view, view)
-            if attribute(node, "axis", 0) in (0, -2)
-            else "Gather by column"
-        )
+        by_row = attribute(node, "axis", 0) in (0, -2)
+        return Use(node, "lookup", dtype, view, view) if by_row else "Gather by column"
     if index == 1:
         return Use(node, "product", dtype, view if attribute(node, "transB", 0) else view[::-1], view)
     if index == 2:
@@ -126,7 +159,5 @@ def _use(node: ir.Node, index: int, view: tuple[int, ...], dtype: ir.DataType) -
 
 
 def _is_stored(value: ir.Value) -> bool:
-    producer = value.producer()
-    if producer and is_op(producer, "Identity", "Transpose", "Cast"):
-        return _is_stored(operand(producer, 0))
-    return value.is_initializer()
+    node = producer(value, "Identity", "Transpose", "Cast")
+    return _is_stored(operand(node, 0)) if node else value.is_initializer()

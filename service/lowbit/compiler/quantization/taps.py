@@ -10,45 +10,26 @@ from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.graph import Builder, attribute
-from lowbit.compiler.quantization.layers import Layer, Use
+from lowbit.compiler.quantization.layers import Layer, Use, Window
 from lowbit.compiler.serialize import load
 from lowbit.runtime.batching import Tensors
 
 _MOST_PATCH_VALUES = 1 << 22
 
 
-@dataclass(frozen=True)
-class Window:
-    """A convolution's geometry."""
-
-    sizes: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    pads: tuple[int, ...]
-    auto_pad: str
-    groups: int
-
-    def patches(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """im2col, as (positions, groups, depth) with channels last. A large image's positions are sampled."""
-        count = len(self.sizes)
-        spans = [(size - 1) * step + 1 for size, step in zip(self.sizes, self.dilations, strict=True)]
-        pads = [self._pad(axis, x.shape[2 + axis], spans[axis]) for axis in range(count)]
-        image = np.pad(np.moveaxis(x, 1, -1), [(0, 0), *pads, (0, 0)])
-        windows = sliding_window_view(image, spans, tuple(range(1, count + 1)))
-        windows = windows[tuple(slice(None, None, s) for s in (1, *self.strides, 1, *self.dilations))]
-        windows = np.moveaxis(windows, count + 1, -1)
-        grid, width = windows.shape[: count + 1], x.shape[1] * int(np.prod(self.sizes))
-        positions = sample_rows(np.arange(np.prod(grid)), max(1, _MOST_PATCH_VALUES // width), rng)
-        patches = windows[np.unravel_index(positions, grid)]
-        patches = patches.reshape(len(positions), width // x.shape[1], self.groups, x.shape[1] // self.groups)
-        return np.asarray(patches.swapaxes(1, 2).reshape(len(positions), self.groups, width // self.groups))
-
-    def _pad(self, axis: int, length: int, span: int) -> tuple[int, int]:
-        if not self.auto_pad.startswith("SAME"):
-            return self.pads[axis], self.pads[axis + len(self.sizes)]
-        total = max(0, (length - 1) // self.strides[axis] * self.strides[axis] + span - length)
-        fewer, more = total // 2, total - total // 2
-        return (fewer, more) if self.auto_pad == "SAME_UPPER" else (more, fewer)
+def _patches(window: Window, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """im2col, as (positions, groups, depth) with channels last. A large image's positions are sampled."""
+    count, groups, channels = len(window.sizes), window.groups, x.shape[1]
+    pads = [window.pads(axis, x.shape[2 + axis]) for axis in range(count)]
+    image = np.pad(np.moveaxis(x, 1, -1), [(0, 0), *pads, (0, 0)])
+    views = sliding_window_view(image, list(map(window.span, range(count))), tuple(range(1, count + 1)))
+    views = views[tuple(slice(None, None, s) for s in (1, *window.strides, 1, *window.dilations))]
+    views = np.moveaxis(views, count + 1, -1)
+    grid, width = views.shape[: count + 1], channels * int(np.prod(window.sizes))
+    positions = sample_rows(np.arange(np.prod(grid)), max(1, _MOST_PATCH_VALUES // width), rng)
+    patches = views[np.unravel_index(positions, grid)]
+    patches = patches.reshape(len(positions), width // channels, groups, channels // groups)
+    return np.asarray(patches.swapaxes(1, 2).reshape(len(positions), groups, width // groups))
 
 
 @dataclass(frozen=True)
@@ -66,7 +47,7 @@ class Tap:
             return x.reshape(-1)
         x = x.astype(np.float32, copy=False)
         if self.window:
-            return self.window.patches(x, rng)
+            return _patches(self.window, x, rng)
         x = np.moveaxis(x, self.depth_axis, -1) if x.ndim > 1 else x
         return x.reshape(-1, 1, x.shape[-1])
 
@@ -96,16 +77,7 @@ def _tap(layer: Layer, use: Use) -> Tap:
         return Tap(name, depth_axis=-2 if attribute(node, "transA") else -1)
     if use.kind == "left_product":
         return Tap(name, depth_axis=-1 if attribute(node, "transB") else -2)
-    sizes = tuple(layer.array.shape[axis] for axis in use.view[2:])
-    window = Window(
-        sizes,
-        strides=tuple(attribute(node, "strides") or [1] * len(sizes)),
-        dilations=tuple(attribute(node, "dilations") or [1] * len(sizes)),
-        pads=tuple(attribute(node, "pads") or [0, 0] * len(sizes)),
-        auto_pad=attribute(node, "auto_pad", "NOTSET"),
-        groups=attribute(node, "group", 1),
-    )
-    return Tap(name, window=window)
+    return Tap(name, window=layer.window(use))
 
 
 def watch(source: FloatModel, names: Iterable[str], feeds: Iterable[Tensors]) -> Iterator[Tensors]:

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
-from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, make_inputs
+from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, guess_shape, make_inputs
 from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.frontend.roles import is_mask, smallest_table
 from lowbit.compiler.serialize import Run
@@ -46,15 +46,7 @@ def _candidate_shapes(inputs: Sequence[TensorSpec], known: _Shapes) -> Iterator[
     takes_images &= not any(spec.numpy_dtype.kind == "i" for spec in inputs)
     sizes = _FREE_IMAGE_SIZES if takes_images else _FREE_SIZES
     for first, free in [*((1, size) for size in sizes), (16, 16)]:
-        yield {spec.name: _shape(spec, first, free, takes_images) for spec in inputs}
-
-
-def _shape(spec: TensorSpec, first: int, free: int, takes_images: bool) -> tuple[int, ...]:
-    stated = (None, None) if spec.shape is None else spec.shape
-    guesses = {0: first, 1: 3 if takes_images and len(stated) == 4 else free}
-    return tuple(
-        size if isinstance(size, int) else guesses.get(axis, free) for axis, size in enumerate(stated)
-    )
+        yield {spec.name: guess_shape(spec, first, free, takes_images) for spec in inputs}
 
 
 def _range(spec: TensorSpec, value: ir.Value, otherwise: tuple[int, int]) -> tuple[int, int]:

@@ -15,7 +15,7 @@ _MODERATE = 1e9
 
 
 def _holds_scores(name: str, rank: int) -> bool:
-    """Whether the largest value along the last axis is likely to mean something."""
+    """Whether an output is likely to hold class scores, so that its argmax means something."""
     if any(word in name for word in _SCORE_WORDS):
         return True
     return rank == 2 and not any(word in name for word in _FEATURE_WORDS)
@@ -60,7 +60,7 @@ class _Tally:
             self.problem = "its values are too large to compare"
             return
         norms, errors = np.sqrt(want_energy) * np.sqrt(got_energy), _dots(difference, difference)
-        # From the difference, which keeps its digits where a cosine is nearly 1.
+        # Computed from the difference, which stays precise where a cosine is nearly 1.
         turns = (errors - np.square(np.sqrt(want_energy) - np.sqrt(got_energy))).clip(0) / 2
         cosines = np.where(norms > 0, 1 - turns / np.where(norms > 0, norms, 1), errors == 0)
         self.cosines += float(cosines.sum())
@@ -87,7 +87,7 @@ class _Tally:
 
 
 def _comparable(expected: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    """Both in a type that holds their squares, without the special values. None if those differ."""
+    """Both arrays in a type that holds their squares, with NaN and infinity zeroed; None if those differ."""
     peaks = [float(np.maximum(each.max(), -each.min())) for each in (expected, actual)]
     if expected.dtype == np.float32 and all(1 / _MODERATE < peak < _MODERATE for peak in peaks):
         return expected, actual

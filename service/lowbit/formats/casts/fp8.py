@@ -22,13 +22,10 @@ _CHUNK_VALUES = 1 << 16  # Small enough that the temporaries stay in cache.
 
 @dataclass(frozen=True)
 class Fp8Format:
-    """An 8-bit float: a sign, `exponent_bits` with `bias`, and `mantissa_bits`."""
+    """An 8-bit float type of ml_dtypes."""
 
     name: str
     dtype: np.dtype[Any]
-    exponent_bits: int
-    mantissa_bits: int
-    bias: int
 
     @functools.cached_property
     def values(self) -> NDArray[np.float32]:
@@ -42,24 +39,10 @@ class Fp8Format:
         """The largest finite value."""
         return float(self.values[np.isfinite(self.values)].max())
 
-    @property
-    def smallest_normal(self) -> float:
-        return 2.0 ** (1 - self.bias)
 
-    @property
-    def smallest(self) -> float:
-        """The smallest value above zero."""
-        return self.smallest_normal * 2.0**-self.mantissa_bits
-
-
-FP8_FORMATS: dict[str, Fp8Format] = {
-    fmt.name: fmt
-    for fmt in (
-        Fp8Format("e4m3fnuz", np.dtype(ml_dtypes.float8_e4m3fnuz), 4, 3, bias=8),
-        Fp8Format("e5m2fnuz", np.dtype(ml_dtypes.float8_e5m2fnuz), 5, 2, bias=16),
-        Fp8Format("e4m3fn", np.dtype(ml_dtypes.float8_e4m3fn), 4, 3, bias=7),
-        Fp8Format("e5m2", np.dtype(ml_dtypes.float8_e5m2), 5, 2, bias=15),
-    )
+FP8_FORMATS = {
+    name: Fp8Format(name, np.dtype(getattr(ml_dtypes, f"float8_{name}")))
+    for name in ("e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
 }
 DEFAULT_FP8_FORMATS = ("e4m3fnuz", "e5m2fnuz")  # More mantissa bits first, since the first wins a tie.
 _ALIASES = {"float8_143": "e4m3fnuz", "float8_152": "e5m2fnuz"}
@@ -136,7 +119,7 @@ def rounding_keys(x: Floats) -> NDArray[np.uint32]:
 
 
 def key_values(keys: NDArray[np.integer[Any]]) -> NDArray[np.float64]:
-    """For each key, a value that rounds as all the values with that key do."""
+    """A representative value for each key: it rounds to fp8 as every value with that key does."""
     with np.errstate(invalid="ignore"):
         return (keys.astype(np.uint32) << 16).view(np.float32).astype(np.float64)
 

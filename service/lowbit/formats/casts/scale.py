@@ -57,7 +57,7 @@ def select_scale(x: ArrayLike, format: str | None = None, method: str = "mse") -
     formats = [fp8_format(name) for name in (DEFAULT_FP8_FORMATS if format is None else [format])]
     if method not in ("mse", "amax"):
         raise InvalidInputError(f"method is {method!r}; use 'mse' or 'amax'.")
-    histogram = _summarise(as_floats(x, "x"))
+    histogram = _summarize(as_floats(x, "x"))
     choices = [choice for fmt in formats if (choice := _choose(histogram, fmt, method))]
     if not choices:
         names = " or ".join(fmt.name for fmt in formats)
@@ -79,7 +79,7 @@ def _anchors() -> NDArray[np.float64]:
     return anchors
 
 
-def _summarise(x: Floats) -> _Histogram:
+def _summarize(x: Floats) -> _Histogram:
     if x.size == 0:
         raise InvalidInputError("x is empty; pass at least one value.")
     counts, offset_sums = np.zeros(_MAGNITUDE_KEYS, np.int64), np.zeros(_MAGNITUDE_KEYS)
