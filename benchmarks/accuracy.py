@@ -1,4 +1,4 @@
-"""Score lowbit beside ONNX Runtime's quantisers, and check error budgets, on samples new to all of them."""
+"""Score lowbit beside ONNX Runtime's quantizers, and check error budgets, on samples new to all of them."""
 
 import argparse
 import shutil
@@ -9,11 +9,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import accuracy_peers, datasets, tables
+from benchmarks import datasets, tables
 from benchmarks.accuracy_compiling import BUNDLE, compile_budgets, read_record, recorded_engine
 from benchmarks.accuracy_tasks import TASKS, Task
-from benchmarks.contenders import LOWBIT, ORT_FP32, ORT_INT8, Engine
 from benchmarks.datasets import Outputs
+from benchmarks.peers import quantizers
+from benchmarks.peers.engines import LOWBIT, ORT_FP32, ORT_INT8, Engine
 from lowbit.bundle.reader import open_bundle
 from lowbit.report.data import read_report
 
@@ -34,8 +35,8 @@ def _engines(name: str, task: Task) -> list[Engine]:
         rounded = recorded_engine(
             "fp8, calibrated, fp8 activations", task.calibration, precision="fp8", activations="fp8"
         )
-        return [accuracy_peers.static_int8(task.calibration), *ours("fp8"), rounded]
-    return [ORT_INT8, accuracy_peers.INT4, ours("fp8")[0], *ours("int4")]
+        return [quantizers.static_int8(task.calibration), *ours("fp8"), rounded]
+    return [ORT_INT8, quantizers.INT4, ours("fp8")[0], *ours("int4")]
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 import lowbit
-from benchmarks.contenders import Engine, lowbit_engine
 from benchmarks.datasets import Feeds
+from benchmarks.peers.engines import Engine, lowbit_engine
 from lowbit.compiler.budget.search import BudgetSearch
 from lowbit.compiler.frontend.model import prepare
 from lowbit.compiler.frontend.source import load_source

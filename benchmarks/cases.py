@@ -7,9 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import contenders, datasets, graphs
-from benchmarks.contenders import LOWBIT, ORT_FP32, ORT_INT4, ORT_INT8, Engine
+from benchmarks import datasets, graphs
 from benchmarks.datasets import Feeds, Outputs
+from benchmarks.peers import engines as peers
+from benchmarks.peers.engines import LOWBIT, ORT_FP32, ORT_INT4, ORT_INT8, Engine
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Setup:
 
     def openvino(self, *precisions: str) -> list[Engine]:
         python = self.openvino_python
-        return [contenders.openvino_engine(python, precision) for precision in precisions] if python else []
+        return [peers.openvino_engine(python, precision) for precision in precisions] if python else []
 
     def generated(self, name: str, save: Callable[[Path], None]) -> Path:
         path = self.work / f"{name}.onnx"
@@ -120,7 +121,7 @@ def conv(setup: Setup, channels: int, side: int) -> Case:
     title = f"3 x 3 Conv with GELU, {channels} channels"
     source = setup.generated(f"conv-{channels}", partial(graphs.save_conv_gelu, channels=channels, side=side))
     workloads = {f"{side} x {side}": {"x": _normal(1, channels, side, side)}}
-    ours, theirs = [LOWBIT["fp8"], contenders.LOWBIT_FP8_ACTIVATIONS], contenders.ORT_FP8_CONV
+    ours, theirs = [LOWBIT["fp8"], peers.LOWBIT_FP8_ACTIVATIONS], peers.ORT_FP8_CONV
     engines = [ORT_FP32, *ours, theirs, *setup.openvino("fp32")]
     return Case(title, source, workloads, engines, second_baseline=theirs)
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from benchmarks import datasets, tables
 from benchmarks.cases import CASES, Accuracy, Case, Setup
 from benchmarks.chart import speedup_chart
-from benchmarks.contenders import ORT_FP32, Session, openvino_version
+from benchmarks.peers.engines import ORT_FP32, Session, openvino_version
 from benchmarks.timing import interleave, median_ratio
 
 _ON_TWO_THREADS = "{} on two threads"

@@ -14,8 +14,8 @@ import onnx
 
 import lowbit
 from benchmarks import datasets, tables
-from benchmarks.contenders import ORT_FP32, ORT_INT8
 from benchmarks.datasets import Feeds
+from benchmarks.peers.engines import ORT_FP32, ORT_INT8
 from benchmarks.peers.servers import Peer, running
 from benchmarks.timing import interleave
 from lowbit.examples import matmul_add

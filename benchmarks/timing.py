@@ -1,4 +1,4 @@
-"""Interleaved timing. Contenders take short turns, so that a change in the machine's load hits all alike."""
+"""Interleaved timing. Peers take short turns, so that a change in the machine's load hits all alike."""
 
 import statistics
 import time
@@ -21,7 +21,7 @@ def take_turn(calls: Sequence[Callable[[], object]], seconds: float) -> float:
 
 
 def interleave(turns: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, list[float]]:
-    """What each contender's turn returned in each round. The order rotates from round to round."""
+    """What each peer's turn returned in each round. The order rotates from round to round."""
     names = list(turns)
     results: dict[str, list[float]] = {name: [] for name in names}
     for index in range(rounds):

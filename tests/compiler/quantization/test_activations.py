@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.quantization.samples import error_on
+from compiler.correlated import error_on
 from support.models import build, error, linear, normal, two_layers
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.quantization.samples import correlated, padded, sentences, tokens_model
+from compiler.correlated import correlated, padded, sentences, tokens_model
 from support.models import build, linear, normal, parse
 
 X = correlated(24).astype(np.float16).astype(np.float32)

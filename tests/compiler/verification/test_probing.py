@@ -1,4 +1,4 @@
-"""Only a model that is shown to treat rows apart may be batched."""
+"""Only a model that is shown to have independent rows may be batched."""
 
 import numpy as np
 import pytest
@@ -47,14 +47,14 @@ def test_not_batchable(tmp_path, text):
     assert not build(tmp_path, parse(text, **CONSTANTS)).manifest.batchable
 
 
-def test_made_up_indices_fit_their_table(tmp_path):
+def test_synthetic_indices_fit_their_table(tmp_path):
     model = parse("g (int64[n, m] ids) => (float[n, m, 64] y) { y = Gather(E, ids) }", E=normal(50, 64))
     manifest = build(tmp_path, model).manifest
     assert manifest.batchable
     assert (manifest.samples["ids"].low, manifest.samples["ids"].high) == (0, 49)
 
 
-def test_a_model_that_takes_no_made_up_input_compiles_and_says_so(tmp_path):
+def test_a_model_that_takes_no_synthetic_input_compiles_and_says_so(tmp_path):
     text = "g (float[n] x) => (float[1, 32] y) { r = Reshape(x, shape) y = MatMul(r, W) }"
     compiled = build(tmp_path, parse(text, shape=[1, 77], W=normal(77, 32))).check(x=normal(77))
     assert (compiled.report.measured_on, compiled.manifest.batchable) == ("nothing", False)

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from formats import fp8_oracle as oracle
+from formats.casts import fp8_oracle as oracle
 from lowbit import from_fp8, to_fp8
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.fp8 import FP8_FORMATS, encode, fp8_format

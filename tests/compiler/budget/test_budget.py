@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lowbit
-from compiler.quantization.samples import branches, correlated, error_on
+from compiler.correlated import branches, correlated, error_on
 from lowbit.compiler.budget.frontier import frontier
 from lowbit.compiler.samples.split import split_samples
 from support.models import build, error, linear, normal, parse, stock

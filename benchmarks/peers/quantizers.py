@@ -1,4 +1,4 @@
-"""ONNX Runtime's quantisers for 4-bit blocks and for calibrated int8, set for accuracy over speed."""
+"""ONNX Runtime's quantizers for 4-bit blocks and for calibrated int8, set for accuracy over speed."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,8 +9,8 @@ import onnx
 from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-from benchmarks.contenders import ORT_FP32, Engine
 from benchmarks.datasets import Feeds
+from benchmarks.peers.engines import ORT_FP32, Engine
 
 _BLOCK_SIZE = 32
 

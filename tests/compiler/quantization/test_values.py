@@ -121,7 +121,7 @@ def test_bfloat16_weights(tmp_path):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.int4, ml_dtypes.float8_e4m3fn])
-def test_a_quantised_source_passes_through_and_does_not_grow(tmp_path, dtype):
+def test_a_quantized_source_passes_through_and_does_not_grow(tmp_path, dtype):
     text = "g (float[n, 64] x) => (float[n, 64] y) { F = DequantizeLinear(W, s) y = MatMul(x, F) }"
     model = parse(text, 21, W=(normal(64, 64) * 2).clip(-7, 7).astype(dtype), s=np.float32(0.1))
     compiled = build(tmp_path, model)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from formats import fp8_oracle as oracle
+from formats.casts import fp8_oracle as oracle
 from lowbit import from_fp8, select_scale, to_fp8
 from lowbit.errors import InvalidInputError
 

@@ -23,7 +23,7 @@ from benchmarks.datasets import Feeds
 from benchmarks.graphs import save_fp8_conv_gelu
 from benchmarks.timing import take_turn
 
-logging.disable(logging.WARNING)  # ONNX Runtime's quantisers log a line for each node.
+logging.disable(logging.WARNING)  # ONNX Runtime's quantizers log a line for each node.
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _onnx_runtime_engine(name: str, save: Callable[[Path, Path], object]) -> Eng
 
 def _save_dynamic_int8(source: Path, path: Path) -> None:
     model = onnx.load(source)
-    del model.graph.value_info[:]  # The quantiser transposes Gemm's weights but not their recorded shapes.
+    del model.graph.value_info[:]  # The quantizer transposes Gemm's weights but not their recorded shapes.
     # Without reduce_range, its 16-bit sums saturate on CPUs that lack VNNI.
     quantize_dynamic(model, path, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
 
@@ -106,7 +106,7 @@ def _save_matmul_nbits(source: Path, path: Path, block_size: int) -> None:
 
 
 def _openvino_command(python: Path, *arguments: object) -> list[str]:
-    return [str(python), "-m", "benchmarks.openvino_peer", *map(str, arguments)]
+    return [str(python), "-m", "benchmarks.peers.openvino_app", *map(str, arguments)]
 
 
 def openvino_version(python: Path) -> str:

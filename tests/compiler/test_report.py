@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from compiler.quantization.samples import correlated, error_on, weights_of
+from compiler.correlated import correlated, error_on, weights_of
 from lowbit.compiler.samples.split import split_samples
 from lowbit.compiler.verification.comparison import compare, worst_error
 from support.models import build, error, linear, normal, parse, stock
@@ -59,7 +59,7 @@ def test_the_command_says_what_its_figures_come_from(tmp_path):
     assert "MADE-UP" not in calibrated
 
 
-def test_made_up_inputs_are_marked(tmp_path):
+def test_synthetic_inputs_are_marked(tmp_path):
     report = build(tmp_path, linear(), "int4").report
     assert (report.measured_on, report.max_error, report.layers[0].output_error) == ("made-up", None, None)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from compiler.quantization.samples import correlated, error_on, smooth_images, weights_of
+from compiler.correlated import correlated, error_on, smooth_images, weights_of
 from lowbit.compiler.quantization import statistics
 from lowbit.compiler.quantization.gptq import compensate, factorize
 from lowbit.formats.int4 import Int4
