@@ -75,8 +75,10 @@ class RowBatching(Batching):
 
         The shortest input counts, since a decoder's long cache comes with few new tokens.
         """
-        lengths = [math.prod([feeds[name].shape[i] for i in axes]) for name, axes in self._free_axes]
-        rows, length = _rows(feeds), min(lengths, default=1)
+        rows = _rows(feeds)
+        if not self._free_axes:
+            return rows, 0
+        length = min(math.prod([feeds[name].shape[i] for i in axes]) for name, axes in self._free_axes)
         return rows, rows * length if length > 1 else 0
 
     @staticmethod

@@ -62,8 +62,8 @@ class Inference:
         if self._ticket is not None:
             self._ticket.close()
         if not self._background:
-            failure = error.code if isinstance(error, LowbitError) else InternalError.code
-            outcome = SUCCESS if error is None else failure
+            failure = error if isinstance(error, LowbitError) else InternalError
+            outcome = SUCCESS if error is None else failure.code
             self.model.metrics.record_request(outcome, time.monotonic() - self._started)
 
     def admit(self, declared_bytes: int = 0) -> Ticket:
@@ -75,18 +75,18 @@ class Inference:
         self, inputs: Mapping[str, TensorHeader], outputs: Collection[str], parameters: Mapping[str, Any]
     ) -> None:
         """Checks the request against the model, and adopts the outputs and the timeout that it asks for."""
-        specs, known = self.model.manifest.inputs, self.model.output_names
-        check_names(specs, inputs)
+        model, known = self.model, self.model.output_names
+        if inputs.keys() != model.input_dtypes.keys():
+            check_names(model.manifest.inputs, inputs)
         shapes = {}
-        for spec in specs:
-            given = inputs[spec.name]
-            if given.dtype != spec.numpy_dtype:
+        for name, dtype in model.input_dtypes.items():
+            if inputs[name].dtype != dtype:
                 raise InvalidInputError(
-                    f"Input {spec.name!r} has datatype {DATATYPES[given.dtype]}, but the model expects"
-                    f" {DATATYPES[spec.numpy_dtype]}."
+                    f"Input {name!r} has datatype {DATATYPES[inputs[name].dtype]}, but the model expects"
+                    f" {DATATYPES[dtype]}."
                 )
-            shapes[spec.name] = given.shape
-        check_shapes(specs, shapes)
+            shapes[name] = inputs[name].shape
+        check_shapes(model.manifest.inputs, shapes)
         if parameters.get("sequence_id"):
             raise InvalidInputError(
                 "lowbit keeps no state between requests; remove the parameter sequence_id."
@@ -107,9 +107,8 @@ class Inference:
         """Queues checked feeds for a worker. Cancelling the future drops the work if it has not begun."""
         model, now = self.model, time.monotonic()
         model.check_ready()
-        feeds = {spec.name: feeds[spec.name] for spec in model.manifest.inputs}
-        reply: asyncio.Future[Tensors] = model.loop.create_future()
-        model.dispatcher.submit(
-            Request(feeds, self.outputs, reply, now, now + self.timeout_seconds, self._background)
-        )
-        return reply
+        feeds = {name: feeds[name] for name in model.input_dtypes}  # in one order, for batching
+        deadline = now + self.timeout_seconds
+        request = Request(feeds, self.outputs, asyncio.Future(), now, deadline, self._background)
+        model.dispatcher.submit(request)
+        return request.reply

@@ -30,7 +30,7 @@ class Service:
         self.registry = Registry(data_dir, settings.workers, queue, settings.requests.max_tensor_bytes)
         self.repository = Repository(store, self.registry, data_dir)
         self.staging = Staging(data_dir)
-        db = DatabaseClient(data_dir, settings.jobs)
+        self._db = db = DatabaseClient(data_dir, settings.jobs)
         compiles = CompileJobs(db, self.repository, self.staging, data_dir, settings.compiles)
         self.jobs = JobService(db, self.registry, compiles, lambda: self.stopping)
         self.registry.drain_jobs = self.jobs.drain
@@ -67,7 +67,7 @@ class Service:
             background.cancel()
             await asyncio.wait([background])
             await self.registry.close()
-            self.jobs.close()
+            self._db.close()
 
     async def _run(self) -> None:
         try:

@@ -75,7 +75,7 @@ def _serve(channel: _Channel) -> None:
         elif isinstance(message, Step):
             _run_step(executor, message, channel)
         elif isinstance(message, UseVariables):
-            executor.use_variables(message.paths)
+            executor.variables.use(message.paths)
             channel.send(Ready())
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import time
-from collections.abc import Mapping
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
@@ -22,14 +21,11 @@ class Executor:
         self._session = Session(bundle, threads=load.threads)
         self._batching = batching_for(bundle.manifest)
         self._max_output_bytes = load.max_output_bytes
-        self._variables = PlacedVariables(bundle)
+        self.variables = PlacedVariables(bundle)
         if bundle.manifest.samples:
             with contextlib.suppress(InferenceError):
                 feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
-                self._session.run(feeds, None, self._variables.for_run())
-
-    def use_variables(self, paths: Mapping[str, str]) -> None:
-        self._variables.use(paths)
+                self._session.run(feeds, None, self.variables.for_run())
 
     def run(self, batch: Batch) -> BatchResult:
         """Runs a batch. If the joined run fails, each member runs alone, so that only the bad ones fail."""
@@ -44,7 +40,7 @@ class Executor:
 
     def _run(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
         try:
-            outputs = self._session.run(feeds, names, self._variables.for_run())
+            outputs = self._session.run(feeds, names, self.variables.for_run())
         except InferenceError as error:
             return Failure(str(error), bad_input=True)
         except MemoryError:

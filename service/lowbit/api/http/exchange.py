@@ -1,8 +1,9 @@
 """One HTTP request in progress: its headers, its body within the limits, and whether its caller has left."""
 
 import asyncio
+import functools
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 from starlette.types import Receive, Scope
@@ -13,7 +14,7 @@ from lowbit.serving.errors import TooLargeError
 from lowbit.serving.settings import RequestLimits
 
 _MIB = 1 << 20
-_WATCH_AFTER_SECONDS = 0.02  # most requests end sooner, and never pay for a task that watches their caller
+_SLOW_SECONDS = 0.02
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 
 Result = TypeVar("Result")
@@ -76,23 +77,27 @@ class Exchange:
             watcher = asyncio.create_task(watch())
             work.add_done_callback(lambda _: watcher.cancel())
 
-        timer = work.get_loop().call_later(_WATCH_AFTER_SECONDS, start_watching)
+        pending = _when_slow(work.get_loop(), start_watching)
         try:
             return await work
         finally:
-            timer.cancel()
+            pending.discard(start_watching)
 
     async def _receive_body(self) -> AsyncIterator[bytes]:
-        now, seconds = asyncio.get_running_loop().time, self.limits.body_timeout_seconds
-        received_bytes, more, deadline = 0, True, now() + seconds
+        loop, seconds = asyncio.get_running_loop(), self.limits.body_timeout_seconds
+        received_bytes, more, deadline = 0, True, loop.time() + seconds
         while more:
+            timeout = asyncio.Timeout(None)
+            pending = _when_slow(loop, start_timeout := functools.partial(timeout.reschedule, deadline))
             try:
-                async with asyncio.timeout_at(deadline):
+                async with timeout:
                     message = await self._receive()
             except TimeoutError:
                 raise StalledBodyError(
                     f"The body stalled at byte {received_bytes}; send faster or raise --body-timeout-seconds."
                 ) from None
+            finally:
+                pending.discard(start_timeout)
             if message["type"] == "http.disconnect":
                 raise CallerGoneError("The caller left before sending the whole body.")
             piece, more = message.get("body", b""), message.get("more_body", False)
@@ -101,7 +106,24 @@ class Exchange:
                 raise _too_large("The body is", *self.size_limit)
             yield piece
             if received_bytes % _MIB < len(piece):  # each MiB gets the whole time
-                deadline = now() + seconds
+                deadline = loop.time() + seconds
+
+
+def _when_slow(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> set[Callable[[], None]]:
+    """Calls back in one to two _SLOW_SECONDS, unless the callback is discarded from the returned set.
+
+    Most requests end sooner, and timers of their own would add a tenth to the time that they take here.
+    """
+    pending = _shared_timer(loop, loop.time() // _SLOW_SECONDS)
+    pending.add(callback)
+    return pending
+
+
+@functools.lru_cache(maxsize=1)
+def _shared_timer(loop: asyncio.AbstractEventLoop, period: float) -> set[Callable[[], None]]:
+    pending: set[Callable[[], None]] = set()
+    loop.call_later(2 * _SLOW_SECONDS, lambda: [callback() for callback in pending])
+    return pending
 
 
 async def _decompress(pieces: AsyncIterator[bytes], max_bytes: int) -> AsyncIterator[bytes]:

@@ -21,9 +21,11 @@ _INLINE_VALUES = 32 << 10
 async def read_envelope(exchange: Exchange, charge: Callable[[int], None] = lambda _: None) -> Envelope:
     """Parses a request, charging its bytes. Content-Type is ignored: clients send none, or a wrong one."""
     json_bytes = exchange.size_header(_JSON_LENGTH)
-    body = bytearray()
+    body: bytes | bytearray = b""
     async for piece in exchange.stream_body():
         charge(len(piece))
+        if body and isinstance(body, bytes):  # a body in one piece is never copied
+            body = bytearray(body)
         body += piece
     if json_bytes is None:
         json_bytes = len(body)
@@ -40,11 +42,10 @@ async def read_envelope(exchange: Exchange, charge: Callable[[int], None] = lamb
 async def decode_tensors(envelope: Envelope, charge: Callable[[int], None] = lambda _: None) -> Tensors:
     """Decodes the inputs, first calling ``charge`` with the bytes that this needs beyond the body."""
     parsed = [found for found in envelope.inputs.values() if not found.binary or found.dtype.hasobject]
-    if not parsed:
-        return envelope.decode_tensors()
-    charge(sum(found.size_bytes for found in parsed))
-    if sum(len(found.data) for found in parsed) > _INLINE_TEXT_BYTES:
-        return await asyncio.to_thread(envelope.decode_tensors)
+    if parsed:
+        charge(sum(found.size_bytes for found in parsed))
+        if sum(len(found.data) for found in parsed) > _INLINE_TEXT_BYTES:
+            return await asyncio.to_thread(envelope.decode_tensors)
     return envelope.decode_tensors()
 
 

@@ -44,9 +44,6 @@ class JobService:
         await self._db.in_use.wait()
         await self.runner.run()
 
-    def close(self) -> None:
-        self._db.close()
-
     async def submit(
         self, model: ServedModel, options: JobOptions, feeds: Tensors, key: str | None, by_version: bool
     ) -> Job:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
+from typing import BinaryIO
 
 from lowbit.errors import BundleError, LowbitError
 from lowbit.runtime.quota import cpu_quota
@@ -37,7 +38,7 @@ class Registry:
         self._drain_seconds = queue.request_timeout_seconds
         self._cache = BundleCache(data_dir)
         self._routes: dict[str, dict[int, ServedModel]] = {}
-        self._alive: set[ServedModel] = set()  # those in the routes, warming up or draining
+        self._alive: dict[ServedModel, BinaryIO] = {}  # routed, warming up or draining; with bundle locks
         self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, set())
         self._load_slots = asyncio.Semaphore(cpu_quota())
 
@@ -116,14 +117,14 @@ class Registry:
             model.abort()
 
     async def close(self) -> None:
-        await asyncio.gather(*(model.stop() for model in self._alive))
+        await asyncio.gather(*map(self._stop, self._alive))
 
     async def _warm_up(self, source: Source, keep: Callable[[], Source] | None) -> ServedModel:
         check_model_name(source.name)
         async with self._load_slots:
-            copy = await asyncio.to_thread(self._cache.acquire, source.path)
-            model = self._make_model(source, copy)
-            self._alive.add(model)
+            bundle, lock = await asyncio.to_thread(self._cache.acquire, source.path)
+            model = self._make_model(source, bundle)
+            self._alive[model] = lock
             try:
                 await model.variables.refresh()
                 await model.pool.start()
@@ -133,7 +134,7 @@ class Registry:
                 await self._stop(model)
                 await self.prune_cache()
                 if isinstance(error, BundleError):  # workers know it only by its private copy's name
-                    raise BundleError(str(error).replace(copy.bundle.path.name, source.path.name)) from error
+                    raise BundleError(str(error).replace(bundle.path.name, source.path.name)) from error
                 raise
         return model
 
@@ -154,7 +155,8 @@ class Registry:
 
     async def _stop(self, model: ServedModel) -> None:
         await model.stop()
-        self._alive.discard(model)
+        if lock := self._alive.pop(model, None):
+            lock.close()
 
     def _explain_absence(self, name: str, version: str | None) -> LowbitError:
         wanted = self.pins.get(name) if version is None else parse_version(version) or -1

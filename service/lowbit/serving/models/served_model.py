@@ -3,6 +3,7 @@
 import asyncio
 from pathlib import Path
 
+from lowbit.bundle.reader import Bundle
 from lowbit.runtime.batching import batching_for
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import NotReadyError
@@ -11,7 +12,6 @@ from lowbit.serving.scheduling.admission import Admission
 from lowbit.serving.scheduling.batcher import Batcher
 from lowbit.serving.scheduling.dispatcher import Dispatcher
 from lowbit.serving.settings import QueueLimits, WorkerSettings
-from lowbit.serving.storage.bundle_cache import PrivateCopy
 from lowbit.serving.storage.discovery import Source
 from lowbit.serving.storage.variable_store import VariableStore
 from lowbit.serving.telemetry.metrics import ModelMetrics
@@ -30,14 +30,15 @@ class ServedModel:
         max_output_bytes: int,
         active: set[Dispatcher],
         source: Source,
-        copy: PrivateCopy,
+        bundle: Bundle,
     ) -> None:
         self.source = source
         self.name = source.name
         self.version = source.version
         self.label = f"{source.name!r} version {source.version}"
-        self.bundle = copy.bundle
-        self.manifest = copy.bundle.manifest
+        self.bundle = bundle
+        self.manifest = bundle.manifest
+        self.input_dtypes = {spec.name: spec.numpy_dtype for spec in self.manifest.inputs}
         self.output_names = tuple(spec.name for spec in self.manifest.outputs)
         self.batching = batching_for(self.manifest) if settings.max_batch_size > 1 else None
         self.max_batch_size = settings.max_batch_size if self.batching else 1
@@ -58,8 +59,6 @@ class ServedModel:
         self.pool = self.dispatcher.pool
         values = VariableStore(data_dir, self.name, self.bundle.digest)
         self.variables = ModelVariables(self.bundle, values, self.pool)
-        self._bundle_lock = copy.lock
-        self.loop = asyncio.get_running_loop()
         self._stopped = False
 
     @property
@@ -85,4 +84,3 @@ class ServedModel:
         self.abort()
         await self.pool.stop()
         await self.variables.close()
-        self._bundle_lock.close()

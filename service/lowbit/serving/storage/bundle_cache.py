@@ -17,13 +17,6 @@ from lowbit.serving.errors import StorageError
 from lowbit.serving.storage import locks
 
 
-@dataclasses.dataclass(frozen=True)
-class PrivateCopy:
-    bundle: Bundle
-    lock: BinaryIO
-    """Closing it lets the copy be deleted."""
-
-
 class BundleCache:
     """Its methods block on the disk; call them in a thread."""
 
@@ -37,13 +30,13 @@ class BundleCache:
                 f"The data folder {data_dir} is not writable ({error.strerror}); choose another --data-dir."
             ) from error
 
-    def acquire(self, source: Path) -> PrivateCopy:
-        """Returns a verified copy, which stays until its lock is closed."""
+    def acquire(self, source: Path) -> tuple[Bundle, BinaryIO]:
+        """Returns a verified copy, and a lock that keeps it from being pruned until it is closed."""
         digest = open_bundle(source, verify=False).digest
         try:
             with locks.lock_folder(self._folder, shared=True):
                 bundle = self._find(digest) or self._copy(source)
-                return PrivateCopy(bundle, locks.hold(bundle.path))
+                return bundle, locks.hold(bundle.path)
         except OSError as error:
             raise StorageError(
                 f"Cannot copy {source.name} into the data folder ({error.strerror}); make room there or"

@@ -138,14 +138,12 @@ class ModelStore:
 
 
 def _inspect(source: Source, uploaded: bool) -> BundleFile:
+    stamp: FileStamp = ()
     try:
         status = source.path.stat()
-    except OSError:
-        return BundleFile(source, uploaded, (), None)
-    stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-    try:
+        stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         return BundleFile(source, uploaded, stamp, _digest(source.path, stamp))
-    except BundleError:
+    except (OSError, BundleError):
         return BundleFile(source, uploaded, stamp, None)
 
 

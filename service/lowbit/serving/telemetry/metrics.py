@@ -32,8 +32,8 @@ class Distribution:
     def count(self) -> int:
         return sum(self.counts)
 
-    def percentiles(self, ranks: Sequence[float]) -> list[float] | None:
-        return [float(value) for value in np.percentile(self._recent, ranks)] if self._recent else None
+    def percentiles(self, ranks: Sequence[float]) -> list[float]:
+        return [float(value) for value in np.percentile(self._recent, ranks)] if self._recent else []
 
 
 class ModelMetrics:

@@ -1,13 +1,12 @@
 """Listing, loading, uploading and deleting models. The index, load and unload are Triton's extension."""
 
-import asyncio
 import os
-from collections.abc import AsyncIterator
-from typing import Annotated, BinaryIO, TypeVar
+from typing import Annotated, TypeVar
 
 from fastapi import Path, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ValidationError
+from starlette.background import BackgroundTask
 from starlette.responses import StreamingResponse
 
 from lowbit.api.access import Role
@@ -89,7 +88,8 @@ async def download(name: NameOf, version: _VersionOf, service: ServiceOf) -> Res
     """The bundle as it was compiled, without written variable values."""
     file = await service.repository.open_version(name, _path_version(version))
     headers = {"content-length": str(os.fstat(file.fileno()).st_size)}
-    return StreamingResponse(_pieces(file), headers=headers, media_type="application/octet-stream")
+    pieces = iter(lambda: file.read(_READ_BYTES), b"")  # Starlette reads them in a thread
+    return StreamingResponse(pieces, 200, headers, "application/octet-stream", BackgroundTask(file.close))
 
 
 @router.delete(f"{MODEL_PATH}/versions/{{version}}")
@@ -97,12 +97,6 @@ async def delete(name: NameOf, version: _VersionOf, service: ServiceOf) -> Model
     """Deletes an uploaded version that is not pinned, with its written variable values."""
     await service.repository.delete(name, _path_version(version))
     return _versions(service.registry, name)
-
-
-async def _pieces(file: BinaryIO) -> AsyncIterator[bytes]:
-    with file:
-        while piece := await asyncio.to_thread(file.read, _READ_BYTES):
-            yield piece
 
 
 async def _read_json(exchange: Exchange, kind: type[_Body]) -> _Body:

@@ -58,8 +58,5 @@ def _duration(count: int, seconds: float) -> schemas.Duration:
 
 
 def _tail(seconds: Distribution) -> schemas.Percentiles:
-    values = seconds.percentiles((50, 95, 99))
-    if values is None:
-        return schemas.Percentiles()
-    p50, p95, p99 = (round(value * 1e3, 4) for value in values)
-    return schemas.Percentiles(p50=p50, p95=p95, p99=p99)
+    values = (round(value * 1e3, 4) for value in seconds.percentiles((50, 95, 99)))
+    return schemas.Percentiles(**dict(zip(("p50", "p95", "p99"), values, strict=False)))  # none if idle
