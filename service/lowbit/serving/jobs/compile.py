@@ -2,8 +2,8 @@
 
 import asyncio
 import hashlib
-import inspect
 import shutil
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -99,13 +99,13 @@ class CompileJobs:
 
 def _check_options(options: dict[str, Any], upload: Path) -> None:
     """Checks the options at submission, so that a mistake is refused and does not fail a job."""
-    from lowbit.compiler.options import parse_options
+    from lowbit.compiler.options import Options
 
-    known = list(inspect.signature(parse_options).parameters)
+    known = [option.name for option in fields(Options)]
     for name in options.keys() - set(known):
         raise InvalidInputError(f"There is no option {name!r}; the options are {known}.")
     try:
-        parsed = parse_options(**options)
+        parsed = Options(**options)
     except LowbitError:
         raise
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
