@@ -43,7 +43,7 @@ def main() -> None:
     rows = {name: {"Turned off": name} for name in _COMMANDS}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
         bundle = Path(folder, "model.lowbit")
-        model = matmul_add(batch=None, channels=4, rows=8, depth=16, columns=8).model
+        model = matmul_add(batch=None, channels=4, rows=8, depth=16, columns=8).source
         lowbit.compile(model, bundle, precision="fp16")
         servers = {
             name: stack.enter_context(running(Peer("lowbit", "", bundle, command=command), Path(), feeds))
