@@ -10,7 +10,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
 # The arithmetic, which knows nothing of ONNX Runtime.
 add_library(lowbit_arithmetic OBJECT
-  native/formats.c native/gemm/gemm.c native/isa/dispatch.c native/isa/portable.c native/thread_pool.c)
+  native/formats.c native/gemm/convolution.c native/gemm/gemm.c native/isa/dispatch.c
+  native/isa/portable.c native/thread_pool.c)
 target_include_directories(lowbit_arithmetic PUBLIC native)
 target_link_libraries(lowbit_arithmetic PUBLIC Threads::Threads m)
 # No contraction: a row's bits must not depend on how the compiler treated one copy of a tile.
@@ -24,8 +25,17 @@ function(add_isa name)
 endfunction()
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  add_isa(avx2 -mavx2 -mfma -mf16c)
-  add_isa(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni -mfma -mf16c)
+  set(avx2 -mavx2 -mfma -mf16c)
+  set(avx512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_isa(avx2 ${avx2})
+  add_isa(avx512bw ${avx512})
+  add_isa(avx512 ${avx512} -mavx512vnni)
+  include(CheckCCompilerFlag)
+  check_c_compiler_flag(-mavxvnni HAS_AVXVNNI) # GCC 11 and Clang 12
+  if(HAS_AVXVNNI)
+    add_isa(avxvnni ${avx2} -mavxvnni)
+    set_source_files_properties(native/isa/dispatch.c PROPERTIES COMPILE_DEFINITIONS LB_HAS_AVXVNNI)
+  endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_isa(neon -march=armv8.2-a+dotprod)
 endif()

@@ -21,6 +21,19 @@ static void decode_int4(const lb_weights *w, const uint8_t *group, size_t lane, 
     }
 }
 
+static void decode_int8(const lb_weights *w, const uint8_t *panel, size_t lane, float *out) {
+    const uint32_t *word = (const uint32_t *)(panel + w->header_bytes) + lane;
+    const uint16_t *half = (const uint16_t *)(panel + lb_scales_offset(w, 0)) + lane;
+    for (size_t first = 0; first < w->depth; first += LB_INT8_BLOCK, half += LB_PANEL) {
+        const size_t count = lb_min(LB_INT8_BLOCK, w->depth - first);
+        const float scale = lb_float_from_half(*half);
+        uint32_t codes[LB_INT8_BLOCK / 4];
+        for (size_t i = 0; i < lb_ceil_div(count, 4); i++, word += LB_PANEL) codes[i] = *word;
+        for (size_t k = 0; k < count; k++)
+            out[first + k] = (float)(((const uint8_t *)codes)[k] - 128) * scale;
+    }
+}
+
 INLINE void decode_floats(lb_format_id id, const lb_weights *w, const uint8_t *panel, size_t lane,
                           float *out) {
     const float unit =
@@ -45,17 +58,23 @@ static void decode_float(const lb_weights *w, const uint8_t *panel, size_t lane,
         decode_floats(id, w, panel, lane, out);
 }
 
-/* clang-format off */
+#define FP8 .line_depth = 4, .depth_step = 4, .decode_column = decode_float
+
 const lb_format lb_formats[LB_FORMAT_COUNT] = {
-    /*               name        line  fastest rows   units             decoder       fp8 */
-    [LB_FP16]     = {"fp16",     2,    LB_FLOAT_ROWS, 1.0f,   0.0f,     decode_float, {0}},
-    [LB_E4M3FNUZ] = {"e4m3fnuz", 4,    LB_INT16_ROWS, 128.0f, 0x1p-4f,  decode_float, {3, 0x1p-7f, 240.0f, false}},
-    [LB_E4M3FN]   = {"e4m3fn",   4,    LB_INT16_ROWS, 256.0f, 0x1p-3f,  decode_float, {3, 0x1p-6f, 448.0f, false}},
-    [LB_E5M2FNUZ] = {"e5m2fnuz", 4,    LB_FLOAT_ROWS, 1.0f,   0.0f,     decode_float, {2, 0x1p-15f, 57344.0f, false}},
-    [LB_E5M2]     = {"e5m2",     4,    LB_FLOAT_ROWS, 1.0f,   0.0f,     decode_float, {2, 0x1p-14f, 57344.0f, true}},
-    [LB_INT4]     = {"int4",     0,    LB_INT8_ROWS,  1.0f,   1.0f,     decode_int4,  {0}},
+    [LB_FP16] = {"fp16", .line_depth = 2, .depth_step = 2, .decode_column = decode_float, .float_unit = 1.0f,
+                 .fastest_rows = LB_INT16_ROWS, .integer_unit = 0x1p-26f, .integers_on_request = true},
+    [LB_E4M3FNUZ] = {"e4m3fnuz", FP8, .float_unit = 128.0f, .fastest_rows = LB_INT16_ROWS,
+                     .integer_unit = 0x1p-4f, .fp8 = {3, 0x1p-7f, 240.0f, false}},
+    [LB_E4M3FN] = {"e4m3fn", FP8, .float_unit = 256.0f, .fastest_rows = LB_INT16_ROWS,
+                   .integer_unit = 0x1p-3f, .fp8 = {3, 0x1p-6f, 448.0f, false}},
+    [LB_E5M2FNUZ] = {"e5m2fnuz", FP8, .float_unit = 1.0f, .fp8 = {2, 0x1p-15f, 57344.0f, false}},
+    [LB_E5M2] = {"e5m2", FP8, .float_unit = 1.0f, .fp8 = {2, 0x1p-14f, 57344.0f, true}},
+    [LB_INT4] = {"int4", .decode_column = decode_int4, .float_unit = 1.0f, .fastest_rows = LB_INT8_ROWS,
+                 .integer_unit = 1.0f},
+    [LB_INT8] = {"int8", .line_depth = 4, .depth_step = 8, .scale_depth = LB_INT8_BLOCK,
+                 .decode_column = decode_int8, .float_unit = 1.0f, .fastest_rows = LB_BOUNDED_INT8_ROWS,
+                 .integer_unit = 1.0f},
 };
-/* clang-format on */
 
 const lb_format *lb_find_format(const char *name) {
     for (size_t id = 0; id < LB_FORMAT_COUNT; id++)
@@ -68,14 +87,20 @@ bool lb_weights_init(lb_weights *w, const lb_format *format, int64_t columns, in
     if (columns < 1 || columns > INT32_MAX || depth < 1 || depth > INT32_MAX) return false;
     if (lb_is_grouped(format) && (group_size < 16 || group_size > 256 || (group_size & (group_size - 1))))
         return false;
-    *w = (lb_weights){format, (size_t)columns, (size_t)depth, (size_t)group_size, 0, NULL};
+    *w = (lb_weights){format, (size_t)columns, (size_t)depth, (size_t)group_size, LB_LINE_BYTES, 0, NULL};
+    if (format->scale_depth)
+        w->header_bytes =
+            lb_round_up(lb_scales_offset(w, lb_round_up(w->depth, format->scale_depth)), LB_LINE_BYTES);
     w->panel_bytes = lb_depth_offset(w, w->depth);
     return true;
 }
 
 void lb_column_factors(const lb_weights *w, size_t panel, lb_row_kind kind, float *out) {
-    const lb_panel_header *header = (const lb_panel_header *)lb_panel(w, panel);
+    const lb_panel_header *header = lb_header(w, panel);
     const float unit = kind == LB_FLOAT_ROWS ? w->format->float_unit : w->format->integer_unit;
-    for (size_t lane = 0; lane < LB_PANEL; lane++)
-        out[lane] = lb_is_grouped(w->format) ? unit : unit * lb_power_of_two(-header->log2_scale[lane]);
+    for (size_t lane = 0; lane < LB_PANEL; lane++) out[lane] = unit;
+    if (lb_is_grouped(w->format)) return;
+    for (size_t lane = 0; lane < LB_PANEL; lane++) out[lane] *= lb_power_of_two(-header->log2_scale[lane]);
+    if (kind == LB_FLOAT_ROWS || !w->format->integers_on_request) return;
+    for (size_t lane = 0; lane < LB_PANEL; lane++) out[lane] *= lb_power_of_two(header->peak_exponent[lane]);
 }

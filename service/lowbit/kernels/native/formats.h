@@ -6,13 +6,26 @@
 
 #include "scalar.h"
 
-enum { LB_PANEL = 16, LB_LINE_BYTES = 64 };
+enum {
+    LB_PANEL = 16,
+    LB_LINE_BYTES = 64,
+    LB_INT8_BLOCK = 64, /* the most int8 activations that share a step */
+};
 
 /* Indices into lb_formats, and into each instruction set's table of decoders. */
-typedef enum { LB_FP16, LB_E4M3FNUZ, LB_E4M3FN, LB_E5M2FNUZ, LB_E5M2, LB_INT4, LB_FORMAT_COUNT } lb_format_id;
+typedef enum {
+    LB_FP16,
+    LB_E4M3FNUZ,
+    LB_E4M3FN,
+    LB_E5M2FNUZ,
+    LB_E5M2,
+    LB_INT4,
+    LB_INT8,
+    LB_FORMAT_COUNT
+} lb_format_id;
 
-/* The type in which activations are multiplied. */
-typedef enum { LB_FLOAT_ROWS, LB_INT16_ROWS, LB_INT8_ROWS } lb_row_kind;
+/* The type in which activations are multiplied. simd/round.h says what bounds the last kind. */
+typedef enum { LB_FLOAT_ROWS, LB_INT16_ROWS, LB_INT8_ROWS, LB_BOUNDED_INT8_ROWS } lb_row_kind;
 
 /* The values of an fp8 format at one scale. */
 typedef struct {
@@ -27,7 +40,11 @@ typedef struct {
     const char *name;
     /* The depths in one line, after a panel's header. 0 for a grouped format, which has no header. */
     size_t line_depth;
+    size_t depth_step;  /* unless it is grouped, depths are padded to a multiple of this */
+    size_t scale_depth; /* if the header has scales, the depths that share one */
     lb_row_kind fastest_rows;
+    /* Integer rows only for a node that asks, with each column's integers scaled to its peak. */
+    bool integers_on_request;
     /* What turns a decoded code into a weight, besides the scales: on the float and the integer path. */
     float float_unit, integer_unit;
     void (*decode_column)(const lb_weights *, const uint8_t *panel, size_t lane, float *out);
@@ -38,12 +55,17 @@ extern const lb_format lb_formats[LB_FORMAT_COUNT];
 
 typedef struct {
     int8_t log2_scale[LB_PANEL]; /* a weight is its stored value times 2^-log2_scale */
-    uint8_t float_only;          /* the panel holds a NaN, or values too small for the integer path */
+    uint8_t float_only;          /* the integer path cannot hold this panel's values */
+    uint8_t unused[15];
+    union {
+        uint8_t peak_exponent[LB_PANEL]; /* fp16: the exponent field of the column's largest half */
+        uint16_t scales[LB_PANEL];       /* int8: the first group's, as halves. The other groups' follow. */
+    };
 } lb_panel_header;
 
 struct lb_weights {
     const lb_format *format;
-    size_t columns, depth, group_size, panel_bytes;
+    size_t columns, depth, group_size, header_bytes, panel_bytes;
     const uint8_t *data;
 };
 
@@ -59,19 +81,35 @@ static inline const uint8_t *lb_panel(const lb_weights *w, size_t i) { return w-
 static inline size_t lb_group_bytes(size_t group_size) { return group_size * LB_PANEL / 2 + LB_LINE_BYTES; }
 static inline bool lb_is_grouped(const lb_format *format) { return !format->line_depth; }
 
+static inline const lb_panel_header *lb_header(const lb_weights *w, size_t panel) {
+    return (const lb_panel_header *)lb_panel(w, panel);
+}
+
 static inline bool lb_is_float_only(const lb_weights *w, size_t panel) {
-    return !lb_is_grouped(w->format) && ((const lb_panel_header *)lb_panel(w, panel))->float_only;
+    return !lb_is_grouped(w->format) && lb_header(w, panel)->float_only;
 }
 
 /* Depths are padded to a multiple of this. */
 static inline size_t lb_depth_step(const lb_weights *w) {
-    return lb_is_grouped(w->format) ? w->group_size : w->format->line_depth;
+    return lb_is_grouped(w->format) ? w->group_size : w->format->depth_step;
+}
+
+/* A product can start at any depth that is a multiple of this. */
+static inline size_t lb_depth_alignment(const lb_weights *w) {
+    return w->format->scale_depth ? w->format->scale_depth : lb_depth_step(w);
 }
 
 /* Where, in a panel, the weights from depth `k` start. */
 static inline size_t lb_depth_offset(const lb_weights *w, size_t k) {
-    const size_t steps = lb_ceil_div(k, lb_depth_step(w));
-    return lb_is_grouped(w->format) ? steps * lb_group_bytes(w->group_size) : (steps + 1) * LB_LINE_BYTES;
+    if (lb_is_grouped(w->format)) return lb_ceil_div(k, w->group_size) * lb_group_bytes(w->group_size);
+    return w->header_bytes + lb_round_up(k, lb_depth_step(w)) / w->format->line_depth * LB_LINE_BYTES;
+}
+
+/* Where, in a panel, the scales of the group that starts at depth `k` are. 0 for a format without any. */
+static inline size_t lb_scales_offset(const lb_weights *w, size_t k) {
+    if (lb_is_grouped(w->format)) return lb_depth_offset(w, k) + w->group_size * LB_PANEL / 2;
+    if (!w->format->scale_depth) return 0;
+    return offsetof(lb_panel_header, scales) + k / w->format->scale_depth * LB_PANEL * sizeof(uint16_t);
 }
 
 /* One column's `depth` values, decoded without SIMD. */

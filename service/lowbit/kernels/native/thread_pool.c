@@ -76,6 +76,13 @@ static void run(void *pool, lb_task task, size_t count, void *argument) {
     while (job.unfinished) sched_yield();
 }
 
+static void run_in_order(void *pool, lb_task task, size_t count, void *argument) {
+    (void)pool;
+    for (size_t index = 0; index < count; index++) task(argument, index);
+}
+
+const lb_threads lb_one_thread = {run_in_order, NULL};
+
 lb_threads lb_pool_or(lb_threads otherwise) { return wanted ? (lb_threads){run, NULL} : otherwise; }
 
 /* While `count` is above 0, only one thread of the process may run operators. */

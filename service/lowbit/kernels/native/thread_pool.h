@@ -10,5 +10,8 @@ typedef struct {
     void *pool;
 } lb_threads;
 
+/* Runs the tasks in order on the caller's thread. */
+extern const lb_threads lb_one_thread;
+
 /* The process's own thread pool while it is switched on, and else `otherwise`. */
 lb_threads lb_pool_or(lb_threads otherwise);

@@ -3,20 +3,17 @@
 #include <stdlib.h>
 
 enum {
-    BLOCK_ROWS = 144, /* a task is up to this many rows... */
-    BLOCK_PANELS = 8, /* ...by this many panels */
+    BLOCK_ROWS = 144, /* a task is up to this many rows, by LB_BLOCK_PANELS panels */
     FEW_ROWS = 32,
-    CACHED_ROW_BYTES = 1 << 18, /* rows that total more would not stay in the L2 cache between panels */
-    ROUNDING_VALUES = 1 << 14,  /* activations rounded by one task */
+    ROUNDING_VALUES = 1 << 14, /* activations rounded by one task */
 };
 
 typedef struct {
     const lb_gemm *product;
     const lb_isa *isa;
     lb_window window;
-    lb_row_kind kind;
     size_t taps, row_bytes, block_rows, block_panels, panel_blocks;
-    const uint8_t *rounded;      /* the input's rows as `kind` */
+    const uint8_t *rounded;      /* the input's rows as the product's kind */
     const uint8_t *zeros;        /* a row of padding, of any kind */
     const uint8_t *needs_floats; /* for each input row; NULL when none does */
 } plan;
@@ -26,10 +23,6 @@ typedef struct {
 typedef struct {
     size_t count, indices[BLOCK_ROWS], tops[BLOCK_ROWS], lefts[BLOCK_ROWS], sources[BLOCK_ROWS];
 } row_list;
-
-static lb_row_kind fastest_kind(const lb_gemm *p) {
-    return p->exact ? LB_FLOAT_ROWS : p->weights.format->fastest_rows;
-}
 
 static void list_rows(const lb_window *w, size_t first, size_t end, row_list *rows) {
     size_t j = first % w->output[1], i = first / w->output[1] % w->output[0];
@@ -64,21 +57,22 @@ typedef struct {
     uint8_t *out; /* the rows, then a byte for each that says whether it needs floats after all */
 } rounding;
 
+static lb_row_layout input_layout(const lb_gemm *p) {
+    return lb_lay_out_row(&p->weights, p->kind, p->input_width);
+}
+
 static void round_rows(void *argument, size_t task) {
     const rounding *r = argument;
     const lb_gemm *p = r->product;
-    const lb_isa *isa = lb_active_isa();
-    const lb_row_kind kind = fastest_kind(p);
-    const size_t row_bytes = lb_row_bytes(&p->weights, kind, p->input_width);
-    uint8_t *needs_floats = r->out + p->input_rows * row_bytes;
-    for (size_t row = task * r->task_rows; row < lb_min((task + 1) * r->task_rows, p->input_rows); row++)
-        needs_floats[row] = !isa->round_row(&p->weights, kind, p->input + row * p->input_width,
-                                            p->input_width, r->out + row * row_bytes);
+    const lb_row_layout layout = input_layout(p);
+    const size_t first = task * r->task_rows;
+    lb_active_isa()->round_rows(&layout, p->input + first * p->input_stride, p->input_stride,
+                                lb_min(r->task_rows, p->input_rows - first), r->out + first * layout.bytes,
+                                r->out + p->input_rows * layout.bytes + first);
 }
 
 size_t lb_rounded_bytes(const lb_gemm *p) {
-    const lb_row_kind kind = fastest_kind(p);
-    return kind == LB_FLOAT_ROWS ? 0 : p->input_rows * (lb_row_bytes(&p->weights, kind, p->input_width) + 1);
+    return p->kind == LB_FLOAT_ROWS ? 0 : p->input_rows * (input_layout(p).bytes + 1);
 }
 
 void lb_round_input(const lb_gemm *p, uint8_t *out, lb_threads threads) {
@@ -90,21 +84,31 @@ void lb_round_input(const lb_gemm *p, uint8_t *out, lb_threads threads) {
 static void finish_panels(const plan *s, lb_row_kind kind, const row_list *rows, size_t panel, size_t count,
                           const float *sums) {
     const lb_gemm *p = s->product;
-    const lb_weights *w = &p->weights;
-    size_t first = panel * LB_PANEL;
-    lb_epilogue epilogue = {
-        .sums = sums,
-        .residual = p->residual ? p->residual + first : NULL,
-        .output = p->output + first,
-        .row_indices = rows->indices,
-        .row_count = rows->count,
-        .row_stride = w->columns,
-        .columns = lb_min(count * LB_PANEL, w->columns - first),
-        .activation = p->activation,
-    };
-    for (size_t i = 0; i < count; i++) lb_column_factors(w, panel + i, kind, epilogue.factors + i * LB_PANEL);
-    if (p->bias) memcpy(epilogue.bias, p->bias + first, epilogue.columns * sizeof(float));
-    s->isa->apply_epilogue(&epilogue);
+    const size_t start = panel * LB_PANEL, end = lb_min(start + count * LB_PANEL, p->end_column);
+    float factors[(LB_BLOCK_PANELS + 1) * LB_PANEL], bias[(LB_BLOCK_PANELS + 1) * LB_PANEL];
+    for (size_t i = 0; i <= count; i++) {
+        memset(bias + i * LB_PANEL, 0, LB_LINE_BYTES);
+        i < count ? lb_column_factors(&p->weights, panel + i, kind, factors + i * LB_PANEL)
+                  : (void)memset(factors + i * LB_PANEL, 0, LB_LINE_BYTES);
+    }
+    if (p->bias) memcpy(bias, p->bias + start, (end - start) * sizeof(float));
+    /* Columns that start in the middle of a panel, as a group's may, are finished by themselves. */
+    for (size_t first = start < p->first_column ? p->first_column : start, stop; first < end; first = stop) {
+        const size_t offset = first - start, lane = first % LB_PANEL;
+        stop = lane ? lb_min(first - lane + LB_PANEL, end) : end;
+        s->isa->apply_epilogue(&(lb_epilogue){
+            .sums = sums + (offset - lane) * rows->count + lane,
+            .factors = factors + offset,
+            .bias = bias + offset,
+            .residual = p->residual ? p->residual + first : NULL,
+            .output = p->output + first,
+            .row_indices = rows->indices,
+            .row_count = rows->count,
+            .row_stride = p->weights.columns,
+            .columns = stop - first,
+            .activation = p->activation,
+        });
+    }
 }
 
 /* Takes the panels together through the depth, so that each stretch of the rows is fetched once. */
@@ -113,40 +117,41 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
     const lb_gemm *p = s->product;
     const lb_weights *w = &p->weights;
     const uint8_t *base = kind == LB_FLOAT_ROWS ? (const uint8_t *)p->input : s->rounded;
-    const size_t row_bytes = kind == LB_FLOAT_ROWS ? p->input_width * sizeof(float) : s->row_bytes;
-    const size_t panel_sums = rows->count * LB_PANEL;
+    const size_t row_bytes = kind == LB_FLOAT_ROWS ? p->input_stride * sizeof(float) : s->row_bytes;
     const uint8_t *pointers[BLOCK_ROWS];
-    _Alignas(64) float sums[BLOCK_PANELS * BLOCK_ROWS * LB_PANEL];
-    memset(sums, 0, count * panel_sums * sizeof(float));
+    _Alignas(64) float sums[(LB_BLOCK_PANELS * BLOCK_ROWS + 1) * LB_PANEL];
 
-    /* Four panels of 16-bit weights would not fit the L1 cache at the full depth. */
-    const size_t chunk_depth =
-        w->format->line_depth == 2 && s->isa->tile_panels > 1 ? LB_CHUNK_DEPTH / 2 : LB_CHUNK_DEPTH;
-    lb_chunk chunk = {.panel_bytes = w->panel_bytes, .rows = pointers, .row_count = rows->count};
+    /* Four panels of halves, and the floats made from them, would not fit the L1 cache at the full depth. */
+    const size_t chunk_depth = kind == LB_FLOAT_ROWS && w->format->line_depth == 2 && s->isa->tile_panels > 1
+                                   ? LB_CHUNK_DEPTH / 2
+                                   : LB_CHUNK_DEPTH;
+    const size_t chunk_row_bytes = lb_lay_out_row(w, kind, chunk_depth).bytes;
+    lb_chunk chunk = {
+        .panel_bytes = w->panel_bytes, .rows = pointers, .row_count = rows->count, .is_first = true};
     size_t start = lb_depth_offset(w, 0);
     for (size_t tap = 0; tap < s->taps; tap++) {
         point_at_tap(&s->window, rows, tap, base, row_bytes, s->zeros, pointers);
-        for (size_t k = 0; k < p->input_width; k += chunk_depth) {
+        chunk.row_offset_bytes = 0;
+        for (size_t k = 0; k < p->input_width; k += chunk_depth, chunk.row_offset_bytes += chunk_row_bytes) {
             chunk.depth = lb_min(chunk_depth, p->input_width - k);
-            chunk.row_offset_bytes = lb_row_bytes(w, kind, k);
-            size_t end = lb_depth_offset(w, tap * p->input_width + k + chunk.depth);
+            const size_t scales = lb_scales_offset(w, tap * p->input_width + k);
+            const size_t end = lb_depth_offset(w, tap * p->input_width + k + chunk.depth);
             chunk.weight_bytes = end - start;
             for (size_t i = 0; i < count; i += chunk.panels) {
                 chunk.panels = lb_chunk_panels(s->isa->tile_panels, count - i);
                 chunk.weights = lb_panel(w, first + i) + start;
+                chunk.scales = lb_panel(w, first + i) + scales;
                 chunk.next_weights = i + chunk.panels < count ? chunk.weights + chunk.panels * w->panel_bytes
                                      : end < w->panel_bytes   ? lb_panel(w, first) + end
                                                               : lb_panel(w, first + count);
-                chunk.sums = sums + i * panel_sums;
+                chunk.sums = sums + i * rows->count * LB_PANEL;
                 s->isa->accumulate(w, kind, &chunk);
             }
             start = end;
+            chunk.is_first = false;
         }
     }
-    for (size_t i = 0; i < count; i += chunk.panels) {
-        chunk.panels = lb_chunk_panels(s->isa->tile_panels, count - i);
-        finish_panels(s, kind, rows, first + i, chunk.panels, sums + i * panel_sums);
-    }
+    finish_panels(s, kind, rows, first, count, sums);
 }
 
 static lb_row_kind kind_for_panel(const lb_weights *w, lb_row_kind kind, size_t panel) {
@@ -156,10 +161,11 @@ static lb_row_kind kind_for_panel(const lb_weights *w, lb_row_kind kind, size_t 
 static void multiply_rows(const plan *s, lb_row_kind kind, const row_list *rows, size_t first, size_t end) {
     const lb_weights *w = &s->product->weights;
     if (!rows->count) return;
-    bool together = s->taps > 1 || rows->count * lb_row_bytes(w, kind, w->depth) > CACHED_ROW_BYTES;
+    /* Few rows wait on memory, which is quickest when it is read in order, a panel at a time. */
+    const size_t most = rows->count <= FEW_ROWS && s->taps == 1 ? s->isa->tile_panels : LB_BLOCK_PANELS;
     for (size_t count; first < end; first += count) {
         lb_row_kind panel_kind = kind_for_panel(w, kind, first);
-        for (count = 1; (together || count < s->isa->tile_panels) && first + count < end; count++)
+        for (count = 1; count < most && first + count < end; count++)
             if (kind_for_panel(w, kind, first + count) != panel_kind) break;
         multiply_panels(s, panel_kind, rows, first, count);
     }
@@ -188,13 +194,14 @@ static void split_off_float_rows(const plan *s, row_list *rows, row_list *float_
 static void multiply_block(void *argument, size_t task) {
     const plan *s = argument;
     const size_t first_row = task / s->panel_blocks * s->block_rows;
-    const size_t first_panel = task % s->panel_blocks * s->block_panels;
-    const size_t end_panel = lb_min(first_panel + s->block_panels, lb_panel_count(&s->product->weights));
+    const size_t first_panel = s->product->first_column / LB_PANEL + task % s->panel_blocks * s->block_panels;
+    const size_t end_panel =
+        lb_min(first_panel + s->block_panels, lb_ceil_div(s->product->end_column, LB_PANEL));
     row_list fast, float_rows;
     float_rows.count = 0;
     list_rows(&s->window, first_row, lb_min(first_row + s->block_rows, s->product->output_rows), &fast);
     if (s->needs_floats) split_off_float_rows(s, &fast, &float_rows);
-    multiply_rows(s, s->kind, &fast, first_panel, end_panel);
+    multiply_rows(s, s->product->kind, &fast, first_panel, end_panel);
     multiply_rows(s, LB_FLOAT_ROWS, &float_rows, first_panel, end_panel);
 }
 
@@ -206,22 +213,22 @@ bool lb_multiply(const lb_gemm *p, lb_threads threads) {
     plan s = {
         .product = p,
         .isa = lb_active_isa(),
-        .kind = fastest_kind(p),
         .window = *window,
-        .taps = window->kernel[0] * window->kernel[1],
+        .taps = lb_taps(window),
         .block_rows = lb_ceil_div(p->output_rows, row_blocks),
         /* Few rows make few tasks, which threads share out more evenly when they are narrow. */
-        .block_panels = p->output_rows <= FEW_ROWS ? LB_CHUNK_PANELS : BLOCK_PANELS,
+        .block_panels = p->output_rows <= FEW_ROWS ? LB_CHUNK_PANELS : LB_BLOCK_PANELS,
     };
-    s.panel_blocks = lb_ceil_div(lb_panel_count(&p->weights), s.block_panels);
-    s.row_bytes = lb_row_bytes(&p->weights, s.kind, p->input_width);
+    s.panel_blocks =
+        lb_ceil_div(lb_ceil_div(p->end_column, LB_PANEL) - p->first_column / LB_PANEL, s.block_panels);
+    s.row_bytes = input_layout(p).bytes;
     const size_t zero_bytes = p->window ? p->input_width * sizeof(float) + s.row_bytes : 0;
     uint8_t *scratch = malloc(zero_bytes + (p->rounded ? 0 : lb_rounded_bytes(p)) + 1);
     if (!scratch) return false;
     s.zeros = memset(scratch, 0, zero_bytes);
     if (!p->rounded) lb_round_input(p, scratch + zero_bytes, threads);
     s.rounded = p->rounded ? p->rounded : scratch + zero_bytes;
-    if (s.kind != LB_FLOAT_ROWS && memchr(s.rounded + p->input_rows * s.row_bytes, true, p->input_rows))
+    if (p->kind != LB_FLOAT_ROWS && memchr(s.rounded + p->input_rows * s.row_bytes, true, p->input_rows))
         s.needs_floats = s.rounded + p->input_rows * s.row_bytes;
     threads.run(threads.pool, multiply_block, row_blocks * s.panel_blocks, &s);
     free(scratch);

@@ -8,18 +8,22 @@ extern const lb_isa lb_isa_portable;
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-extern const lb_isa lb_isa_avx2, lb_isa_avx512;
+extern const lb_isa lb_isa_avx2, lb_isa_avxvnni, lb_isa_avx512bw, lb_isa_avx512;
 
 static size_t probe(const lb_isa **found) {
     size_t count = 0;
     unsigned a, b, c = 0, d;
     __get_cpuid(1, &a, &b, &c, &d);
+    if (!(__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (c & bit_F16C))) return 0;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-        __builtin_cpu_supports("avx512vnni"))
-        found[count++] = &lb_isa_avx512;
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && (c & bit_F16C))
-        found[count++] = &lb_isa_avx2;
+        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+        if (__builtin_cpu_supports("avx512vnni")) found[count++] = &lb_isa_avx512;
+        found[count++] = &lb_isa_avx512bw;
+    }
+#ifdef LB_HAS_AVXVNNI
+    if (__get_cpuid_count(7, 1, &a, &b, &c, &d) && (a & bit_AVXVNNI)) found[count++] = &lb_isa_avxvnni;
+#endif
+    found[count++] = &lb_isa_avx2;
     return count;
 }
 #elif defined(__aarch64__)

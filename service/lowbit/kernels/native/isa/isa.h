@@ -2,56 +2,94 @@
 #pragma once
 
 #include "formats.h"
+#include "gemm/window.h"
 
 enum {
     LB_CHUNK_DEPTH = 256, /* weights are decoded this far at a time, so that they stay in the L1 cache */
     LB_CHUNK_PANELS = 4,  /* and at most this many panels at a time */
-    LB_INT8_BLOCK = 64,   /* the most int8 activations that share a step */
+    LB_BLOCK_PANELS = 8,  /* the most panels whose sums are finished together */
 };
 
 /* A row of integer activations is a run of blocks: the values, then this tail. */
 typedef struct {
     float step;   /* an activation is its integer times this */
     float sum;    /* int8: the sum of the rounded activations */
-    int32_t seed; /* int8: what makes a dot product with the codes into one with (code - 8) */
+    int32_t seed; /* int8: where a dot product starts, to take off the offset of the unsigned codes */
     int32_t unused;
 } lb_block_tail;
 
-static inline size_t lb_int8_block(const lb_weights *w) {
-    return w->group_size < LB_INT8_BLOCK ? w->group_size : LB_INT8_BLOCK;
+/* A row of `depth` values, padded and cut into blocks of `block`. The last block may be short. */
+typedef struct {
+    lb_row_kind kind;
+    size_t depth, padded_depth, block, bytes;
+} lb_row_layout;
+
+static inline lb_row_layout lb_lay_out_row(const lb_weights *w, lb_row_kind kind, size_t depth) {
+    if (kind == LB_FLOAT_ROWS) return (lb_row_layout){kind, depth, depth, 0, depth * sizeof(float)};
+    const bool by_group = kind == LB_INT8_ROWS, is_wide = kind == LB_INT16_ROWS;
+    const size_t padded = lb_round_up(depth, by_group ? w->group_size : LB_PANEL);
+    const size_t block = is_wide    ? LB_CHUNK_DEPTH
+                         : by_group ? lb_min(w->group_size, LB_INT8_BLOCK)
+                                    : LB_INT8_BLOCK;
+    return (lb_row_layout){kind, depth, padded, block,
+                           (padded << is_wide) + lb_ceil_div(padded, block) * sizeof(lb_block_tail)};
 }
 
-/* The bytes that the first `k` values of a row take. */
-static inline size_t lb_row_bytes(const lb_weights *w, lb_row_kind kind, size_t k) {
-    if (kind == LB_FLOAT_ROWS) return k * sizeof(float);
-    if (kind == LB_INT16_ROWS)
-        return 2 * lb_round_up(k, 16) + lb_ceil_div(k, LB_CHUNK_DEPTH) * sizeof(lb_block_tail);
-    size_t padded = lb_round_up(k, w->group_size);
-    return padded + padded / lb_int8_block(w) * sizeof(lb_block_tail);
-}
-
-/* sums[row][panel][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of adjacent panels) */
+/* sums[panel][row][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of adjacent panels) */
 typedef struct {
     const uint8_t *weights, *next_weights; /* the second is prefetched meanwhile */
+    const uint8_t *scales;                 /* the first group's, or the header of a format without groups */
     size_t panels, panel_bytes;            /* a count that lb_chunk_panels gave, and their stride */
     size_t weight_bytes, depth;            /* of each panel */
     const uint8_t *const *rows;
     size_t row_count, row_offset_bytes;
     float *sums;
+    bool is_first; /* the sums hold nothing yet */
 } lb_chunk;
 
-typedef enum { LB_IDENTITY, LB_RELU, LB_GELU_ERF, LB_GELU_TANH } lb_activation;
+typedef enum {
+    LB_IDENTITY,
+    LB_RELU,
+    LB_GELU_ERF,
+    LB_GELU_TANH,
+    LB_SILU,
+    LB_SIGMOID,
+    LB_HARD_SWISH,
+    LB_HARD_SIGMOID,
+    LB_CLIP,
+    LB_ACTIVATION_COUNT
+} lb_activation_kind;
 
-/* output[row] = activation(sums[row] * factors + bias + residual[row]), for one chunk's columns */
+/* The hard sigmoid is alpha * x + beta, kept within 0 and 1. Clip keeps x within alpha and beta. */
 typedef struct {
-    const float *sums;
-    float factors[LB_CHUNK_PANELS * LB_PANEL], bias[LB_CHUNK_PANELS * LB_PANEL];
+    lb_activation_kind kind;
+    float alpha, beta;
+} lb_activation;
+
+/* output[row] = activation(sums[row] * factors + bias + residual[row]). The first three are padded to whole
+ * panels. */
+typedef struct {
+    const float *sums, *factors, *bias;
     const float *residual; /* or NULL */
     float *output;
     const size_t *row_indices;
     size_t row_count, row_stride, columns;
     lb_activation activation;
 } lb_epilogue;
+
+typedef enum { LB_WEIGHTED_SUM, LB_MAXIMUM, LB_MEAN, LB_MEAN_WITH_PADDING } lb_reduction;
+
+/* A window that treats each channel by itself: a depthwise convolution, or pooling. */
+typedef struct {
+    lb_window window;
+    lb_reduction reduction;
+    size_t channels;
+    const float *input;
+    const float *weights;  /* for a weighted sum: [tap][channels], followed by the bias */
+    const float *residual; /* or NULL */
+    lb_activation activation;
+    float *output;
+} lb_channelwise;
 
 /* One head of attention. Strides are in floats, and are 0 along an axis that is broadcast. */
 typedef struct {
@@ -74,9 +112,13 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t tile_panels;
-    /* False when rounding would lose too much of the row; it must then take the float path. */
-    bool (*round_row)(const lb_weights *, lb_row_kind, const float *row, size_t depth, uint8_t *out);
+    /* `needs_floats` says of each row whether rounding lost too much; it must then take the float path. */
+    void (*round_rows)(const lb_row_layout *, const float *x, size_t stride, size_t count, uint8_t *out,
+                       uint8_t *needs_floats);
     void (*accumulate)(const lb_weights *, lb_row_kind, const lb_chunk *);
+    /* A chunk of one panel as floats, [depth][16], before its column factors. Writes whole depth steps. */
+    void (*decode_panel)(const lb_weights *, const lb_chunk *, float *out);
+    void (*reduce_windows)(const lb_channelwise *, size_t image, size_t output_row);
     void (*apply_epilogue)(const lb_epilogue *);
     void (*round_fp8)(const lb_fp8_grid *, const float *x, size_t count, float *out);
     bool (*attend)(const lb_head *); /* false when memory runs out */

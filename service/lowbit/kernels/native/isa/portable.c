@@ -41,23 +41,27 @@ INLINE float largest_lane(floats x) {
     return largest;
 }
 
-INLINE float lane_total(floats x) {
-    float total = 0.0f;
-    EACH_LANE total += OF(x).real[i];
-    return total;
+/* The lanes added by their index modulo 4. */
+INLINE quad fold_sums(floats x) { return (x.part[0] + x.part[2]) + (x.part[1] + x.part[3]); }
+/* Exchanges lanes 0 and 1, 2 and 3, and so on. */
+INLINE floats swap_neighbours(floats x) {
+    RETURN_PARTS(floats, ((reals){x.part[i][1], x.part[i][0], x.part[i][3], x.part[i][2]}));
 }
 
-INLINE void store_int8(uint8_t *p, floats whole) {
-    const lanes x = OF(to_integers(whole));
+/* To the nearest, ties to even, for magnitudes below 2^22. */
+INLINE line to_integers(floats x) {
+    RETURN_PARTS(line, (ints)((unsigneds)(x.part[i] + SHIFTER) - 0x4b400000));
+}
+INLINE void store_int8(uint8_t *p, line integers) {
+    const lanes x = OF(integers);
     EACH_LANE p[i] = (uint8_t)x.whole[i];
 }
-INLINE void store_int16(uint8_t *p, floats whole) {
-    const lanes x = OF(to_integers(whole));
+INLINE void store_int16(uint8_t *p, line integers) {
+    const lanes x = OF(integers);
     EACH_LANE((uint16_t *)p)[i] = (uint16_t)x.whole[i];
 }
 
-/* 32 finite e4m3 bytes as (8 + mantissa) * 2^(exponent - 7), rounded half up; 0 for exponent 0. Only
- * dot2_add reads the result, so an instruction set may order the columns as it likes. */
+/* 32 finite e4m3 bytes as (8 + mantissa) * 2^(exponent - 7), rounded half up; 0 for exponent 0. */
 INLINE line int16_from_e4m3(const uint8_t *p) {
     lanes x;
     EACH_LANE for (int j = 0; j < 2; j++) {
@@ -77,11 +81,13 @@ INLINE line dot2_add(line sum, line weights, ints x) {
         integers, whole,
         s.whole[i] + (uint32_t)(w.pairs[i][0] * (int16_t)x[0]) + (uint32_t)(w.pairs[i][1] * (x[0] >> 16)));
 }
-INLINE floats dot2_end(line sum) { return to_floats(sum); }
 
-/* Sums of (code - 8) x int8 over at most 64 depths, four at a step. They start from the seed, which takes
- * off the 8. `sums` is the block's activations, added 16 at a time. */
-INLINE int32_t dot4_seed(floats sums) { return to_integers(splat(-8.0f * lane_total(sums))).part[0][0]; }
+/* Sums of unsigned code x int8 over at most 64 depths, four at a step. With NARROW_SUMS, a column has two
+ * int16 sums in place of one int32. A CPU that multiplies only signed bytes first takes CODE_OFFSET_REMOVED
+ * off int8's codes. */
+#define NARROW_SUMS 0
+#define CODE_OFFSET_REMOVED 0
+INLINE line remove_code_offset(line codes) { return codes; }
 INLINE line dot4_add(line sum, line weights, ints four) {
     const lanes s = OF(sum), w = OF(weights);
     const int32_t x = four[0];

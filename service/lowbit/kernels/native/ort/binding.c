@@ -137,7 +137,7 @@ ort_status *lb_allocate_output(ort_context *context, lb_tensor *tensor) {
 
 static void run_on_pool(void *context, lb_task task, size_t count, void *argument) {
     if (count > 1 && succeeded(lb_ort.KernelContext_ParallelFor(context, task, count, 0, argument))) return;
-    for (size_t index = 0; index < count; index++) task(argument, index);
+    lb_one_thread.run(NULL, task, count, argument);
 }
 
 lb_threads lb_context_threads(ort_context *context) { return lb_pool_or((lb_threads){run_on_pool, context}); }

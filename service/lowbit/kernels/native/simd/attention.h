@@ -26,7 +26,7 @@ static void pack_values(const lb_head *h, float *panels) {
             store(panels, load_some(h->value + k * h->value_stride + first, h->value_size - first, 0.0f));
 }
 
-/* sums[row][column] = rows x panels, for as many panels as one chunk takes; returns their columns. */
+/* sums[panel][row][16] = rows x panels, for as many panels as one chunk takes; returns their columns. */
 static size_t multiply_floats(const uint8_t *const *rows, size_t count, const float *panels, size_t columns,
                               size_t depth, float *sums) {
     const lb_chunk chunk = {.next_weights = (const uint8_t *)panels,
@@ -34,8 +34,8 @@ static size_t multiply_floats(const uint8_t *const *rows, size_t count, const fl
                             .depth = depth,
                             .rows = rows,
                             .row_count = count,
-                            .sums = sums};
-    memset(sums, 0, count * chunk.panels * LB_PANEL * sizeof(float));
+                            .sums = sums,
+                            .is_first = true};
     run_tiles(tiles_of_floats, &chunk,
               &(tile){.weights = (const uint8_t *)panels, .weight_stride_bytes = depth * LB_LINE_BYTES});
     return chunk.panels * LB_PANEL;
@@ -43,12 +43,12 @@ static size_t multiply_floats(const uint8_t *const *rows, size_t count, const fl
 
 /* Scales and masks one query's scores for `width` keys from `first`. Keys past the last score -infinity. */
 INLINE void mask_scores(const lb_head *h, size_t query, size_t first, size_t width, const float *sums,
-                        float *scores) {
+                        size_t sum_stride, float *scores) {
     const float *mask = h->mask ? h->mask + query * h->mask_strides[0] : NULL;
     const size_t keys = h->keys;
     const bool by_key = h->mask_strides[1];
     const floats scale = splat(h->scale);
-    for (size_t k = first; k < first + width; k += LB_PANEL, sums += LB_PANEL) {
+    for (size_t k = first; k < first + width; k += LB_PANEL, sums += sum_stride) {
         floats score = mul(load(sums), scale);
         if (mask) score = add(score, by_key ? load_some(mask + k, keys - k, 0.0f) : splat(*mask));
         store(scores + k, score);
@@ -62,7 +62,7 @@ INLINE float exponentiate(float *scores, size_t keys) {
     for (size_t k = 0; k < keys; k += LB_PANEL) peaks = greater(peaks, load(scores + k));
     const floats peak = splat(largest_lane(peaks));
     for (size_t k = 0; k < keys; k += LB_PANEL) {
-        const floats weight = power_of_two(mul(sub(load(scores + k), peak), splat(1.44269504f)));
+        const floats weight = power_of_two(mul(sub(load(scores + k), peak), splat(LOG2_E)));
         store(scores + k, weight);
         totals = add(totals, weight);
     }
@@ -90,7 +90,8 @@ static bool attend(const lb_head *h) {
         for (size_t k = 0, width; k < keys; k += width) {
             width = multiply_floats(rows, count, key_panels + k * h->key_size, keys - k, h->key_size, sums);
             for (size_t r = 0; r < count; r++)
-                mask_scores(h, first + r, k, width, sums + r * width, weights + r * keys);
+                mask_scores(h, first + r, k, width, sums + r * LB_PANEL, count * LB_PANEL,
+                            weights + r * keys);
         }
         for (size_t r = 0; r < count; r++) {
             float total = exponentiate(weights + r * keys, keys);
@@ -108,7 +109,7 @@ static bool attend(const lb_head *h) {
                 for (size_t k = 0; k < width; k += LB_PANEL)
                     store_some(h->output + (first + r) * h->output_stride + column + k,
                                h->value_size - column - k,
-                               mul(load(sums + r * width + k), splat(factors[r])));
+                               mul(load(sums + k * count + r * LB_PANEL), splat(factors[r])));
         }
     }
     free(memory);

@@ -10,6 +10,25 @@ static void floats_from_fp16(const lb_weights *w, const lb_chunk *chunk, void *o
         store((float *)out + i, load_halves(halves + i));
 }
 
+/* Each column as integers of 13 bits, in steps of 2^(peak_exponent - 26). Adding SHIFTER steps leaves such
+ * an integer in a float's low bits. */
+static void int16_from_fp16(const lb_weights *w, const lb_chunk *chunk, void *out) {
+    const lb_panel_header *header = (const lb_panel_header *)chunk->scales;
+    float shifters[LB_PANEL];
+    for (size_t lane = 0; lane < LB_PANEL; lane++)
+        shifters[lane] = SHIFTER * w->format->integer_unit * lb_power_of_two(header->peak_exponent[lane]);
+    const floats shifter = load(shifters);
+    const uint8_t *bytes = chunk->weights;
+    const size_t count = chunk->weight_bytes;
+    for (size_t i = 0; i < count; i += LB_LINE_BYTES) {
+        const uint16_t *halves = (const uint16_t *)(bytes + i);
+        store_line((uint8_t *)out + i, int16_pairs(add(load_halves(halves), shifter),
+                                                   add(load_halves(halves + LB_PANEL), shifter)));
+    }
+    /* The tile goes four depths at a time. */
+    if (count % (2 * LB_LINE_BYTES)) store_line((uint8_t *)out + count, splat_int32(0));
+}
+
 INLINE void halves_from(lb_format_id format, const uint8_t *restrict bytes, size_t count,
                         uint16_t *restrict out) {
     for (size_t i = 0; i < count; i += 2 * LB_PANEL)
@@ -63,6 +82,19 @@ static void floats_from_int4(const lb_weights *w, const lb_chunk *chunk, void *b
     }
 }
 
+static void floats_from_int8(const lb_weights *w, const lb_chunk *chunk, void *buffer) {
+    float *restrict out = buffer;
+    const size_t group_bytes = w->format->scale_depth * LB_PANEL;
+    const uint8_t *bytes = chunk->weights, *end = bytes + chunk->weight_bytes;
+    for (const uint16_t *scales = (const uint16_t *)chunk->scales; bytes < end; scales += LB_PANEL) {
+        const floats scale = load_halves(scales);
+        for (const uint8_t *stop = bytes + lb_min(group_bytes, (size_t)(end - bytes)); bytes < stop;
+             bytes += LB_LINE_BYTES)
+            UNROLLED for (int j = 0; j < 4; j++, out += LB_PANEL)
+                store(out, mul(codes_as_floats(load_line(bytes), 8 * j), scale));
+    }
+}
+
 /* How one format meets one kind of rows. Up to `few_rows`, tiles decode the stored weights in registers.
  * More rows share the work: `decode` writes each panel of the chunk to a buffer, which other tiles read. */
 typedef struct {
@@ -79,13 +111,15 @@ typedef struct {
 
 /* For float rows, then for the format's integer rows. */
 static const decoder decoders[LB_FORMAT_COUNT][2] = {
-    [LB_FP16] = {{3 * TILE_ROWS, &tiles_of_halves, floats_from_fp16, &tiles_of_floats}},
+    [LB_FP16] = {{3 * TILE_ROWS, &tiles_of_halves, floats_from_fp16, &tiles_of_floats},
+                 {0, NULL, int16_from_fp16, &tiles_of_int16}},
     [LB_E4M3FNUZ] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},
     [LB_E4M3FN] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},
     [LB_E5M2FNUZ] = {FP8_AS_FLOATS},
     [LB_E5M2] = {FP8_AS_FLOATS},
     [LB_INT4] = {{0, NULL, floats_from_int4, &tiles_of_floats},
-                 {4, &tiles_of_nibbles, codes_from_int4, &tiles_of_codes}},
+                 {4, &tiles_of_int4_nibbles, codes_from_int4, &tiles_of_int4_bytes}},
+    [LB_INT8] = {{0, NULL, floats_from_int8, &tiles_of_floats}, {SIZE_MAX, &tiles_of_int8, NULL, NULL}},
 };
 
 static void accumulate(const lb_weights *w, lb_row_kind kind, const lb_chunk *chunk) {
@@ -93,14 +127,23 @@ static void accumulate(const lb_weights *w, lb_row_kind kind, const lb_chunk *ch
     const bool in_registers = chunk->row_count <= d->few_rows;
     tile t = {
         .weights = chunk->weights, .weight_stride_bytes = chunk->panel_bytes, .group_size = w->group_size};
-    if (lb_is_grouped(w->format)) t.ranges = chunk->weights + w->group_size * LB_PANEL / 2;
     _Alignas(64) float buffer[TILE_PANELS][LB_CHUNK_DEPTH * LB_PANEL];
     if (!in_registers) {
         t.weights = (const uint8_t *)buffer;
         t.weight_stride_bytes = sizeof buffer[0];
         lb_chunk panel = *chunk;
-        for (size_t p = 0; p < chunk->panels; p++, panel.weights += chunk->panel_bytes)
+        for (size_t p = 0; p < chunk->panels;
+             p++, panel.weights += chunk->panel_bytes, panel.scales += chunk->panel_bytes)
             d->decode(w, &panel, buffer[p]);
     }
     run_tiles(in_registers ? *d->stored_tiles : *d->decoded_tiles, chunk, &t);
+}
+
+static void decode_panel(const lb_weights *w, const lb_chunk *chunk, float *out) {
+    const decoder *d = &decoders[w->format - lb_formats][0];
+    uint16_t halves[LB_CHUNK_DEPTH * LB_PANEL];
+    const bool gives_halves = d->decoded_tiles == &tiles_of_halves;
+    d->decode(w, chunk, gives_halves ? (void *)halves : out);
+    if (gives_halves)
+        floats_from_fp16(w, &(lb_chunk){.weights = (const uint8_t *)halves, .depth = chunk->depth}, out);
 }

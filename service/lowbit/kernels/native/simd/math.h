@@ -1,5 +1,16 @@
-/* Exponentials and activation functions. */
+/* Reductions, exponentials and activation functions. */
 #pragma once
+
+#define LOG2_E 1.44269504f
+
+INLINE float lane_total(floats x) {
+    const quad four = fold_sums(x);
+    return (four[0] + four[2]) + (four[1] + four[3]);
+}
+
+INLINE floats clip(floats x, float least, float most) {
+    return lesser(splat(most), greater(splat(least), x));
+}
 
 INLINE floats polynomial(floats x, const float *coefficients, int count) {
     floats sum = splat(coefficients[count - 1]);
@@ -11,7 +22,7 @@ INLINE floats polynomial(floats x, const float *coefficients, int count) {
 INLINE floats power_of_two(floats x) {
     static const float minimax[] = {1.0f,         0.69314698f,   0.24022242f,
                                     0.055507338f, 0.0096715167f, 0.0013264739f};
-    x = lesser(splat(128.0f), greater(splat(-127.0f), x));
+    x = clip(x, -127.0f, 128.0f);
     const floats whole = nearest(x);
     return times_power_of_two(polynomial(sub(x, whole), minimax, 6), whole);
 }
@@ -26,4 +37,28 @@ INLINE floats gelu(floats x, bool tanh_form) {
     const floats slope =
         tanh_form ? polynomial(square, for_tanh, 2) : polynomial(lesser(square, splat(36.0f)), for_erf, 7);
     return divide(x, add(splat(1.0f), power_of_two(mul(x, slope))));
+}
+
+INLINE floats activate(lb_activation a, floats x) {
+    switch (a.kind) {
+        case LB_RELU:
+            return greater(splat(0.0f), x);
+        case LB_CLIP:
+            return clip(x, a.alpha, a.beta);
+        case LB_GELU_ERF:
+            return gelu(x, false);
+        case LB_GELU_TANH:
+            return gelu(x, true);
+        case LB_SILU:
+        case LB_SIGMOID:
+            return divide(a.kind == LB_SILU ? x : splat(1.0f),
+                          add(splat(1.0f), power_of_two(mul(x, splat(-LOG2_E)))));
+        case LB_HARD_SWISH:
+        case LB_HARD_SIGMOID: {
+            const floats gate = clip(fmadd(x, splat(a.alpha), splat(a.beta)), 0.0f, 1.0f);
+            return a.kind == LB_HARD_SWISH ? mul(x, gate) : gate;
+        }
+        default:
+            return x;
+    }
 }

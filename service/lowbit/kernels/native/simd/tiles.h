@@ -1,28 +1,32 @@
 /* The inner loops: a tile of up to TILE_ROWS rows times one chunk of up to TILE_PANELS panels.
  *
- * A tile reads its weights `stored`, decoding them in registers, or from a buffer into which the chunk was
- * decoded once for all its tiles. Whatever its shape and source, it adds the same terms in the same order. */
+ * A tile reads its weights as they are stored, decoding them in registers, or from a buffer into which the
+ * chunk was decoded once for all its tiles. Whatever its shape and source, it adds the same terms in the same
+ * order. */
 #pragma once
 
-typedef enum { FLOAT_TILE, INT16_TILE, INT8_TILE } tile_kind;
+/* What a tile reads: two sources for each of the float, int16 and int4 tiles, and int8 as it is stored. */
+typedef enum { FLOATS, HALVES, INT16S, E4M3, INT4_BYTES, INT4_NIBBLES, INT8_CODES } source;
 
 /* Constants in each copy of a tile, so that its loops unroll and its sums stay in registers. */
 typedef struct {
     size_t rows, panels;
-    bool stored;
+    source source;
 } shape;
 
 #define EACH_ROW UNROLLED for (size_t r = 0; r < s.rows; r++)
 #define EACH_PANEL UNROLLED for (size_t p = 0; p < s.panels; p++)
-#define SUMS(out) (out + (r * s.panels + p) * LB_PANEL)
+#define SUMS(base, stride) (base + p * stride + r * LB_PANEL)
 
 typedef struct {
     const uint8_t *weights;
     size_t weight_stride_bytes; /* from one panel to the next, in `weights` */
-    const uint8_t *ranges;      /* int4: the first group's scales and biases */
+    const uint8_t *scales;
     size_t panel_bytes, group_size, depth, row_offset_bytes;
     const uint8_t *const *rows;
     float *sums;
+    const float *earlier;              /* what this chunk adds to: the sums, or zeros */
+    size_t sum_stride, earlier_stride; /* from one panel to the next */
     /* Each tile prefetches its share of the next chunk, so memory is busy all the while. */
     uintptr_t ahead;
     size_t ahead_step_bytes; /* from the last panel back to the first, and a little further on */
@@ -45,19 +49,18 @@ INLINE void float_step(shape s, const tile *t, const float *const *x, size_t k, 
     floats w[TILE_PANELS];
     EACH_PANEL {
         const uint8_t *panel = t->weights + p * t->weight_stride_bytes;
-        w[p] = s.stored ? load_halves((const uint16_t *)panel + k * LB_PANEL)
-                        : load((const float *)panel + k * LB_PANEL);
+        w[p] = s.source == HALVES ? load_halves((const uint16_t *)panel + k * LB_PANEL)
+                                  : load((const float *)panel + k * LB_PANEL);
     }
     EACH_ROW EACH_PANEL sums[r][p] = fmadd(splat(x[r][k]), w[p], sums[r][p]);
 }
 
 INLINE void float_tile(shape s, tile *t) {
     const float *x[TILE_ROWS];
-    float *const out = t->sums;
     floats sums[TILE_ROWS][TILE_PANELS];
     EACH_ROW {
         x[r] = (const float *)(t->rows[r] + t->row_offset_bytes);
-        EACH_PANEL sums[r][p] = load(SUMS(out));
+        EACH_PANEL sums[r][p] = load(SUMS(t->earlier, t->earlier_stride));
     }
     uintptr_t ahead = t->ahead;
     size_t k = 0;
@@ -69,7 +72,9 @@ INLINE void float_tile(shape s, tile *t) {
     }
     if (k < t->depth) float_step(s, t, x, k, sums);
     t->ahead = ahead;
-    EACH_ROW EACH_PANEL store(SUMS(out), sums[r][p]);
+    float *const out = t->sums;
+    const size_t stride = t->sum_stride;
+    EACH_ROW EACH_PANEL store(SUMS(out, stride), sums[r][p]);
 }
 
 /* 256 products of a 13-bit weight and a 12-bit activation fit an int32. */
@@ -88,7 +93,7 @@ INLINE void int16_tile(shape s, tile *t) {
             line w[TILE_PANELS];
             EACH_PANEL {
                 const uint8_t *panel = t->weights + p * t->weight_stride_bytes;
-                w[p] = s.stored ? int16_from_e4m3(panel + i * 8) : load_line(panel + i * 16);
+                w[p] = s.source == E4M3 ? int16_from_e4m3(panel + i * 8) : load_line(panel + i * 16);
             }
             EACH_ROW {
                 const ints pair = broadcast(x[r] + i);
@@ -98,26 +103,33 @@ INLINE void int16_tile(shape s, tile *t) {
     }
     t->ahead = ahead;
     float *const out = t->sums;
-    const size_t tail_at = lb_ceil_div(t->depth, 16) * 32;
+    const float *const earlier = t->earlier;
+    const size_t tail_at = 2 * lb_round_up(t->depth, LB_PANEL), stride = t->sum_stride,
+                 earlier_stride = t->earlier_stride;
     EACH_ROW {
         const floats step = splat(((const lb_block_tail *)(x[r] + tail_at))->step);
-        EACH_PANEL store(SUMS(out), fmadd(dot2_end(sums[r][p]), step, load(SUMS(out))));
+        EACH_PANEL store(SUMS(out, stride),
+                         fmadd(to_floats(sums[r][p]), step, load(SUMS(earlier, earlier_stride))));
     }
 }
 
-INLINE floats group_scale(const uint8_t *ranges) { return load_halves((const uint16_t *)ranges); }
-INLINE floats group_centre(const uint8_t *ranges) {
-    return fmadd(group_scale(ranges), splat(8.0f), load_halves((const uint16_t *)ranges + LB_PANEL));
+INLINE floats group_scale(const uint8_t *scales) { return load_halves((const uint16_t *)scales); }
+INLINE floats group_centre(const uint8_t *scales) {
+    return fmadd(group_scale(scales), splat(8.0f), load_halves((const uint16_t *)scales + LB_PANEL));
 }
 
-/* Four depths: the low or the high nibbles of a stored line. */
-INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool high, const uint8_t *const *x,
+/* The first or the second four of eight depths. */
+INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool second, const uint8_t *const *x,
                       size_t at, line sums[][TILE_PANELS]) {
+    const bool nibbles = s.source == INT4_NIBBLES;
     line w[TILE_PANELS];
     EACH_PANEL {
         const line codes =
-            load_line(weights + p * t->weight_stride_bytes + (high && !s.stored) * LB_LINE_BYTES);
-        w[p] = !s.stored ? codes : high ? high_nibbles(codes) : low_nibbles(codes);
+            load_line(weights + p * t->weight_stride_bytes + (second && !nibbles) * LB_LINE_BYTES);
+        w[p] = s.source == INT8_CODES ? remove_code_offset(codes)
+               : !nibbles             ? codes
+               : second               ? high_nibbles(codes)
+                                      : low_nibbles(codes);
     }
     EACH_ROW {
         const ints four = broadcast(x[r] + at);
@@ -125,56 +137,65 @@ INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool high,
     }
 }
 
-/* sum(x * (code * scale + bias)) = scale * sum(x * (code - 8)) + (bias + 8 * scale) * sum(x), with the
- * rounded x in both terms, so that their rounding errors cancel. */
+/* For int4, sum(x * (code * scale + bias)) = scale * sum(x * (code - 8)) + (bias + 8 * scale) * sum(x), with
+ * the rounded x in both terms, so that their rounding errors cancel. int8 has only the first term. */
 INLINE void int8_tile(shape s, tile *t) {
-    const size_t group_size = t->group_size, block = lb_min(group_size, LB_INT8_BLOCK);
-    const uint8_t *x[TILE_ROWS], *weights = t->weights, *ranges = t->ranges;
+    const bool is_int8 = s.source == INT8_CODES, is_decoded = s.source == INT4_BYTES;
+    const size_t group_size = is_int8 ? LB_INT8_BLOCK : t->group_size,
+                 block = lb_min(group_size, LB_INT8_BLOCK);
+    const uint8_t *x[TILE_ROWS], *weights = t->weights, *scales = t->scales;
     EACH_ROW x[r] = t->rows[r];
     uintptr_t ahead = t->ahead;
     for (size_t k = 0, at = t->row_offset_bytes; k < t->depth; at += sizeof(lb_block_tail)) {
-        const size_t tail_at = at + block;
+        const size_t count = is_int8 ? lb_min(block, t->depth - k) : block;
+        const size_t end = at + count, tail_at = is_int8 ? at + lb_round_up(count, LB_PANEL) : end;
         line sums[TILE_ROWS][TILE_PANELS];
         EACH_ROW EACH_PANEL sums[r][p] = splat_int32(((const lb_block_tail *)(x[r] + tail_at))->seed);
         do {
             prefetch(s, t, &ahead);
             int8_step(s, t, weights, false, x, at, sums);
+            if (is_int8) prefetch(s, t, &ahead);
             int8_step(s, t, weights, true, x, at + 4, sums);
-            weights += s.stored ? LB_LINE_BYTES : 2 * LB_LINE_BYTES;
-        } while ((at += 8) < tail_at);
+            weights += s.source == INT4_NIBBLES ? LB_LINE_BYTES : 2 * LB_LINE_BYTES;
+        } while ((at += 8) < end);
 
         __asm__ volatile("" ::: "memory"); /* or GCC keeps a second copy of the float sums on the stack */
         float *const out = t->sums;
+        const float *const earlier = k ? out : t->earlier;
+        const size_t stride = t->sum_stride, earlier_stride = k ? stride : t->earlier_stride;
         EACH_PANEL {
             const float *decoded = (const float *)(weights + p * t->weight_stride_bytes);
-            const uint8_t *range = ranges + p * t->panel_bytes;
-            const floats scale = s.stored ? group_scale(range) : load(decoded);
-            const floats centre = s.stored ? group_centre(range) : load(decoded + LB_PANEL);
+            const uint8_t *halves = scales + p * t->panel_bytes;
+            const floats scale = is_decoded ? load(decoded) : group_scale(halves);
+            const floats centre = is_int8      ? splat(0.0f)
+                                  : is_decoded ? load(decoded + LB_PANEL)
+                                               : group_centre(halves);
             EACH_ROW {
                 const lb_block_tail *tail = (const lb_block_tail *)(x[r] + tail_at);
-                floats sum = fmadd(centre, splat(tail->sum), load(SUMS(out)));
-                store(SUMS(out), fmadd(mul(dot4_end(sums[r][p]), splat(tail->step)), scale, sum));
+                floats sum = load(SUMS(earlier, earlier_stride));
+                if (!is_int8) sum = fmadd(centre, splat(tail->sum), sum);
+                store(SUMS(out, stride), fmadd(mul(dot4_end(sums[r][p]), splat(tail->step)), scale, sum));
             }
         }
         k += block;
-        if (!s.stored) weights += 2 * LB_LINE_BYTES;
-        if (!(k & (group_size - 1))) {
+        if (is_decoded) weights += 2 * LB_LINE_BYTES;
+        if (is_int8) {
+            scales += LB_PANEL * sizeof(uint16_t);
+        } else if (!(k & (group_size - 1))) {
             prefetch(s, t, &ahead);
-            ranges += lb_group_bytes(group_size);
-            if (s.stored) weights += LB_LINE_BYTES;
+            scales += lb_group_bytes(group_size);
+            if (!is_decoded) weights += LB_LINE_BYTES;
         }
     }
     t->ahead = ahead;
 }
 
-INLINE void one_tile(tile_kind kind, shape s, tile *t) {
+INLINE void one_tile(shape s, tile *t) {
     if (s.rows > TILE_ROWS || s.panels > TILE_PANELS) return;
-    if (kind == FLOAT_TILE) float_tile(s, t);
-    if (kind == INT16_TILE) int16_tile(s, t);
-    if (kind == INT8_TILE) int8_tile(s, t);
+    s.source <= HALVES ? float_tile(s, t) : s.source <= E4M3 ? int16_tile(s, t) : int8_tile(s, t);
 }
 
-/* Each shape is a function of its own, which leaves it all the registers. A table holds one kind's. */
+/* Each shape is a function of its own, which leaves it all the registers. A table holds one source's. */
 enum { MOST_TILE_ROWS = 6 };
 _Static_assert(TILE_ROWS <= MOST_TILE_ROWS && TILE_PANELS <= LB_CHUNK_PANELS, "the tile is too large");
 typedef void (*const tile_table[LB_CHUNK_PANELS + 1][MOST_TILE_ROWS + 1])(tile *);
@@ -183,36 +204,42 @@ typedef void (*const tile_table[LB_CHUNK_PANELS + 1][MOST_TILE_ROWS + 1])(tile *
 #define HEIGHTS(DO, ...) DO(1, __VA_ARGS__) DO(2, __VA_ARGS__) DO(3, __VA_ARGS__) \
                          DO(4, __VA_ARGS__) DO(5, __VA_ARGS__) DO(6, __VA_ARGS__)
 #define SHAPES(DO, ...) HEIGHTS(DO, 1, __VA_ARGS__) HEIGHTS(DO, 2, __VA_ARGS__) HEIGHTS(DO, 4, __VA_ARGS__)
-#define DEFINE(rows, panels, name, kind, stored) \
-    static void name##_##rows##x##panels(tile *t) { one_tile(kind, (shape){rows, panels, stored}, t); }
+#define DEFINE(rows, panels, name, source) \
+    static void name##_##rows##x##panels(tile *t) { one_tile((shape){rows, panels, source}, t); }
 #define LIST(rows, panels, name) [panels][rows] = name##_##rows##x##panels,
-#define TILES(name, kind, stored) SHAPES(DEFINE, name, kind, stored) static tile_table name = {SHAPES(LIST, name)};
+#define TILES(name, source) SHAPES(DEFINE, name, source) static tile_table name = {SHAPES(LIST, name)};
 /* clang-format on */
 
-TILES(tiles_of_halves, FLOAT_TILE, true)
-TILES(tiles_of_floats, FLOAT_TILE, false)
-TILES(tiles_of_e4m3, INT16_TILE, true)
-TILES(tiles_of_int16, INT16_TILE, false)
-TILES(tiles_of_nibbles, INT8_TILE, true)
-TILES(tiles_of_codes, INT8_TILE, false)
+TILES(tiles_of_floats, FLOATS)
+TILES(tiles_of_halves, HALVES)
+TILES(tiles_of_int16, INT16S)
+TILES(tiles_of_e4m3, E4M3)
+TILES(tiles_of_int4_bytes, INT4_BYTES)
+TILES(tiles_of_int4_nibbles, INT4_NIBBLES)
+TILES(tiles_of_int8, INT8_CODES)
 
 /* Splits the rows evenly among as few tiles as will hold them. `t` says where the weights are. */
 INLINE void run_tiles(const tile_table table, const lb_chunk *chunk, tile *t) {
+    static const _Alignas(64) float zeros[MOST_TILE_ROWS * LB_PANEL];
     const size_t panels = chunk->panels, tiles = lb_ceil_div(chunk->row_count, TILE_ROWS);
     const size_t least = chunk->row_count / tiles, larger = chunk->row_count % tiles;
     t->panel_bytes = chunk->panel_bytes;
     t->depth = chunk->depth;
     t->rows = chunk->rows;
     t->row_offset_bytes = chunk->row_offset_bytes;
+    t->scales = chunk->scales;
     t->sums = chunk->sums;
+    t->sum_stride = chunk->row_count * LB_PANEL;
+    t->earlier_stride = chunk->is_first ? 0 : t->sum_stride;
     t->ahead = (uintptr_t)chunk->next_weights;
     t->ahead_step_bytes =
         lb_ceil_div(LB_LINE_BYTES, lb_min(tiles, PREFETCHING_TILES)) - (panels - 1) * chunk->panel_bytes;
     for (size_t index = 0; index < tiles; index++) {
         const size_t rows = least + (index < larger);
         if (index == PREFETCHING_TILES) t->ahead = 0;
+        t->earlier = chunk->is_first ? zeros : t->sums;
         table[panels][rows](t);
         t->rows += rows;
-        t->sums += rows * panels * LB_PANEL;
+        t->sums += rows * LB_PANEL;
     }
 }

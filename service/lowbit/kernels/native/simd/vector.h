@@ -10,6 +10,7 @@ enum { PARTS = LB_PANEL / LANES };
 typedef float reals __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t unsigneds __attribute__((vector_size(4 * LANES)));
+typedef float quad __attribute__((vector_size(16)));
 typedef ints unaligned __attribute__((aligned(1)));
 
 typedef struct {
@@ -43,9 +44,6 @@ INLINE floats to_floats(line x) { RETURN_PARTS(floats, __builtin_convertvector(x
 /* Adding this pushes a float's fraction off the end, which rounds magnitudes below 2^22 to nearest even. */
 #define SHIFTER 0x1.8p23f
 INLINE floats nearest(floats x) { RETURN_PARTS(floats, (x.part[i] + SHIFTER) - SHIFTER); }
-INLINE line to_integers(floats x) {
-    RETURN_PARTS(line, (ints)((unsigneds)(x.part[i] + SHIFTER) - 0x4b400000));
-}
 
 /* For whole exponents from -127, which gives zero, to 128, which gives infinity. */
 INLINE floats times_power_of_two(floats x, floats exponent) {
@@ -59,16 +57,49 @@ INLINE floats nibbles_as_floats(line x, int shift) {
     RETURN_PARTS(floats, __builtin_convertvector(x.part[i] >> shift & 15, reals));
 }
 
+/* `x`, with NaN wherever `other` has one. */
+INLINE floats with_nans_of(floats x, floats other) {
+    RETURN_PARTS(floats, (reals)((ints)x.part[i] | (other.part[i] != other.part[i])));
+}
+
+INLINE line add_integers(line a, line b) {
+    RETURN_PARTS(line, (ints)((unsigneds)a.part[i] + (unsigneds)b.part[i]));
+}
+/* Each column's two int16, from the low 16 bits of `first` and `second`. */
+INLINE line int16_pairs(floats first, floats second) {
+    RETURN_PARTS(line, ((ints)first.part[i] & 0xffff) | (ints)((unsigneds)second.part[i] << 16));
+}
+/* The byte at bit `shift` of each column's four, less 128. */
+INLINE floats codes_as_floats(line x, int shift) {
+    RETURN_PARTS(floats, __builtin_convertvector((x.part[i] >> shift & 255) - 128, reals));
+}
+
+#ifndef HAS_MASKED_MOVES
 /* Up to 16 values, padded with `fill`. */
 INLINE floats load_some(const float *p, size_t count, float fill) {
     if (count >= LB_PANEL) return load(p);
-    float padded[LB_PANEL];
-    store(padded, splat(fill));
-    return load(memcpy(padded, p, count * sizeof(float)));
+    floats x = splat(fill);
+    EACH_PART {
+        const size_t first = (size_t)i * LANES;
+        if (count >= first + LANES) {
+            x.part[i] = (reals)((const unaligned *)p)[i];
+        } else if (count > first) {
+            reals padded = x.part[i];
+            x.part[i] = *(const reals *)memcpy(&padded, p + first, (count - first) * sizeof(float));
+        }
+    }
+    return x;
 }
 
 INLINE void store_some(float *p, size_t count, floats x) {
-    float padded[LB_PANEL];
-    store(count >= LB_PANEL ? p : padded, x);
-    if (count < LB_PANEL) memcpy(p, padded, count * sizeof(float));
+    if (count >= LB_PANEL) return store(p, x);
+    EACH_PART {
+        const size_t first = (size_t)i * LANES;
+        const reals part = x.part[i];
+        if (count >= first + LANES)
+            ((unaligned *)p)[i] = (ints)part;
+        else if (count > first)
+            memcpy(p + first, &part, (count - first) * sizeof(float));
+    }
 }
+#endif
