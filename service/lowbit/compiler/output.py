@@ -80,6 +80,7 @@ def _report(
         measured_on="calibration" if reference.fitting else "made-up" if measured else "nothing",
         samples=len(reference.checking),
         max_error=options.max_error,
+        fp16_as_integers=plan.requests_integers,
         outputs=measured,
         layers=tuple(_layer(layer, plan.weights[layer.name]) for layer in listed),
         passes=model.passes,
@@ -97,7 +98,7 @@ def _is_notable(layer: Layer) -> bool:
 def _layer(layer: Layer, stored: StoredWeight) -> LayerReport:
     reasons, format, plain = [stored.reason], stored.format, layer.array.dtype.name
     if format:
-        why = next(filter(None, (reason_to_decode(layer, use, format) for use in layer.uses)), None)
+        why = next(filter(None, (reason_to_decode(layer, use) for use in layer.uses)), None)
         reasons.append(why and f"decoded to fp32 in memory, since {why}")
     return LayerReport(
         name=layer.name,

@@ -8,6 +8,7 @@ from typing import Any
 
 from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.compiler import Progress
+from lowbit.compiler.budget.integers import request_integers
 from lowbit.compiler.budget.search import BudgetSearch
 from lowbit.compiler.frontend.model import FloatModel, prepare
 from lowbit.compiler.frontend.source import SourceLike, load_source
@@ -66,6 +67,7 @@ class CompileRequest:
         if options.max_error is not None:
             progress("Meeting the error budget", 0.0)
             plan = BudgetSearch(model, reference, plan, options, progress).meet(options.max_error)
+        plan = request_integers(model, reference, plan, options)
         return measure_and_write(output, model, reference, plan, options, progress)
 
     def _read(self, output: Path) -> FloatModel:

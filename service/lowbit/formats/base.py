@@ -74,6 +74,8 @@ class Format(ABC):
     group_size = 0
     integer_activations: str | None = None
     """The type to which the kernels round activations. Products that agree on it share that work."""
+    integers_on_request = False
+    """True if the kernels multiply it as floats unless its node asks for integers."""
     uses_gptq = True
     suits_tied_tables = True
     """False if it is too coarse for an embedding table that is also a language model's output layer."""

@@ -6,9 +6,12 @@ import numpy as np
 
 from lowbit.formats.base import GraphWriter, Grid, Matrix, Value
 from lowbit.formats.casts.arguments import check_no_overflow
+from lowbit.formats.panels import FLOAT_ONLY_BYTE, FORMAT_DATA_BYTE, PANEL_COLUMNS
 from lowbit.formats.scaled_float import ScaledFloat
 
 _SMALLEST_UNSCALED_PEAK = 2.0**-10
+_NOT_FINITE_EXPONENT = 31
+_FAINT_BINADES = 7  # A weight this far below its column's peak is under 16 integer steps.
 
 
 class Fp16(ScaledFloat):
@@ -16,6 +19,8 @@ class Fp16(ScaledFloat):
     bits = 16
     depth_step = 2
     max_rounding_error = 0.01
+    integer_activations = "int16"
+    integers_on_request = True
     uses_gptq = False
     code_type = np.dtype(np.float16)
     largest = 65504.0
@@ -34,6 +39,21 @@ class Fp16(ScaledFloat):
 
     def export_codes(self, codes: Any, graph: GraphWriter) -> Any:
         return graph.cast(codes, np.float32)
+
+    def header(self, codes: np.ndarray, log2_scales: np.ndarray) -> np.ndarray:
+        """Adds the exponent of each column's largest half, to which its 13-bit integers are scaled.
+
+        A panel stays in floats if it is not finite, or if outliers leave most of a column only a few steps.
+        """
+        magnitudes = codes.view(np.uint16) & 0x7FFF
+        exponents = np.maximum(magnitudes.max(axis=2) >> 10, 1)
+        faint_below = (np.maximum(exponents, _FAINT_BINADES) - _FAINT_BINADES) << 10
+        clear = np.count_nonzero(magnitudes >= np.maximum(faint_below, 1)[..., None], axis=2)
+        has_outliers = 2 * clear < np.count_nonzero(magnitudes, axis=2)
+        header = super().header(codes, log2_scales)
+        header[:, FLOAT_ONLY_BYTE] = (has_outliers | (exponents == _NOT_FINITE_EXPONENT)).any(axis=1)
+        header[:, FORMAT_DATA_BYTE : FORMAT_DATA_BYTE + PANEL_COLUMNS] = exponents
+        return header
 
     def from_floats(self, x: np.ndarray, log2_scale: int | None, variable: str) -> Matrix:
         with np.errstate(over="ignore"):

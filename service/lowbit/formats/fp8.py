@@ -8,7 +8,7 @@ from lowbit.formats.base import GraphWriter, Matrix, Value
 from lowbit.formats.casts.arguments import check_no_overflow
 from lowbit.formats.casts.fp8 import DEFAULT_FP8_FORMATS, LOG2_SCALES, Fp8Format, encode, to_fp8
 from lowbit.formats.casts.scale import select_scale
-from lowbit.formats.panels import PANEL_COLUMNS
+from lowbit.formats.panels import FLOAT_ONLY_BYTE
 from lowbit.formats.scaled_float import ScaledFloat
 
 _FIRST_EXACT_E4M3_CODE = 7 << 3  # The integer kernels round smaller magnitudes, by at most half a step.
@@ -54,7 +54,7 @@ class Fp8(ScaledFloat):
         live = (large > 0) & (log2_scales <= _LIVE_LOG2_SCALE)
         dead = (log2_scales == LOG2_SCALES[-1]) & live.any(axis=1, keepdims=True)
         header = super().header(codes, log2_scales)
-        header[:, PANEL_COLUMNS] = has_nan | ((rounded > large) & ~dead).any(axis=1)
+        header[:, FLOAT_ONLY_BYTE] = has_nan | ((rounded > large) & ~dead).any(axis=1)
         return header
 
     def from_floats(self, x: np.ndarray, log2_scale: int | None, variable: str) -> Matrix:

@@ -7,6 +7,10 @@ import numpy as np
 
 PANEL_COLUMNS = 16
 LINE_BYTES = 64
+FLOAT_ONLY_BYTE = 16
+"""In a panel's header: 1 if the integer kernels cannot hold the panel's values."""
+FORMAT_DATA_BYTE = 32
+"""In a panel's header: where a format's own data starts."""
 
 
 def panel_count(columns: int) -> int:

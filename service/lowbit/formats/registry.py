@@ -6,13 +6,15 @@ from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.formats.fp8 import Fp8
 from lowbit.formats.fp16 import Fp16
 from lowbit.formats.int4 import Int4
+from lowbit.formats.int8 import Int8
 
 FORMATS: tuple[Format, ...] = (
     Int4(),
+    Int8(),
     *map(Fp8, FP8_FORMATS.values()),
     Fp16(),
 )
-"""In the order in which a layer is widened. The first format of each precision is its default."""
+"""Narrowest first. A layer is widened to the first of each width, and a precision defaults to its first."""
 
 UNCOMPRESSED = "fp32"
 DEFAULT_PRECISION = Fp16.precision
@@ -36,4 +38,8 @@ def formats_for(precision: str, group_size: int, preferred: str | None = None) -
 
 def widening(precision: str) -> tuple[str, ...]:
     """A precision, then each next wider one that still compresses."""
-    return PRECISIONS[PRECISIONS.index(precision) : -1]
+    steps = [each for each in FORMATS if each.precision == precision][:1]
+    for each in FORMATS:
+        if steps and each.bits > steps[-1].bits:
+            steps.append(each)
+    return tuple(each.precision for each in steps)

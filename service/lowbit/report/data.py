@@ -48,6 +48,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     measured_on: Literal["calibration", "made-up", "nothing"]
     samples: int
     max_error: float | None = None
+    fp16_as_integers: bool = False
+    """Whether fp16 weights are multiplied as 13-bit integers. The errors below include that."""
     outputs: tuple[OutputReport, ...]
     layers: tuple[LayerReport, ...]
     passes: tuple[str, ...]

@@ -51,7 +51,7 @@ def _with_only(source: FloatModel, name: str, stored: StoredWeight, exact: bool)
     """The model with one layer compressed. Rounded activations would add noise, and fusions take long."""
     model = source.ir.clone()
     layer = next(each for each in find_layers(model, source.variables) if each.name == name)
-    lower_layer(Builder(model), layer, stored, exact)
+    lower_layer(Builder(model), layer, stored, integers=not exact)
     normal_form.tidy(model)
     return model
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -9,11 +10,14 @@ import onnx_ir as ir
 from lowbit.compiler import graph
 from lowbit.compiler.export.weights import WeightWriter
 from lowbit.compiler.graph import Builder, attribute, constant, nodes, operand, opset, optional_operand
+from lowbit.compiler.lowering.channels_last import CHANNELS_FIRST, CHANNELS_LAST
 from lowbit.errors import ModelError
 from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
 from lowbit.runtime.graph import node_matrix
 
+_SWAP_HEADS = (0, 2, 1, 3)
+_FIRST_OPSET_WITH_CLIP_INPUTS = 11
 _FIRST_OPSET_WITH_LAYER_NORM = 17
 _FIRST_OPSET_WITH_FP8 = 19
 
@@ -46,15 +50,34 @@ def _matmul(builder: _Builder, node: ir.Node) -> ir.Value:
     return _activate(builder, node, y)
 
 
+def _window(node: ir.Node) -> dict[str, Any]:
+    """Without dilations of 1, which older opsets do not let a pool have."""
+    window = {
+        name: attribute(node, name) for name in ("kernel_shape", "strides", "pads", "auto_pad", "ceil_mode")
+    }
+    return window | ({"dilations": steps} if max(steps := attribute(node, "dilations")) > 1 else {})
+
+
+def _pool(builder: _Builder, node: ir.Node) -> ir.Value:
+    x, reduction = builder.transpose(operand(node, 0), CHANNELS_FIRST), attribute(node, "reduction", "max")
+    op_type = "MaxPool" if reduction == "max" else "AveragePool"
+    if attribute(node, "whole_image"):
+        y = builder.add(f"Global{op_type}", x)
+    else:
+        y = builder.add(
+            op_type, x, count_include_pad=1 if reduction == "mean_with_padding" else None, **_window(node)
+        )
+    return builder.transpose(y, CHANNELS_LAST)
+
+
 def _conv(builder: _Builder, node: ir.Node) -> ir.Value:
-    window = {name: list(attribute(node, name)) for name in ("kernel_shape", "strides", "dilations", "pads")}
-    shape = builder.integers([attribute(node, "columns"), *window["kernel_shape"], -1])
-    w = builder.transpose(builder.add("Reshape", builder.matrix(node, 1), shape), graph.CHANNELS_FIRST)
-    x = builder.transpose(operand(node, 0), graph.CHANNELS_FIRST)
-    y = builder.add("Conv", x, w, optional_operand(node, 2), domain="", **window)
+    shape = builder.integers([attribute(node, "columns"), *attribute(node, "kernel_shape"), -1])
+    w = builder.transpose(builder.add("Reshape", builder.matrix(node, 1), shape), CHANNELS_FIRST)
+    x = builder.transpose(operand(node, 0), CHANNELS_FIRST)
+    y = builder.add("Conv", x, w, optional_operand(node, 2), group=attribute(node, "group"), **_window(node))
     if (residual := optional_operand(node, 3)) is not None:
-        y = builder.add("Add", y, builder.transpose(residual, graph.CHANNELS_FIRST))
-    return builder.transpose(_activate(builder, node, y), graph.CHANNELS_LAST)
+        y = builder.add("Add", y, builder.transpose(residual, CHANNELS_FIRST))
+    return builder.transpose(_activate(builder, node, y), CHANNELS_LAST)
 
 
 def _activate(builder: _Builder, node: ir.Node, y: ir.Value) -> ir.Value:
@@ -63,6 +86,15 @@ def _activate(builder: _Builder, node: ir.Node, y: ir.Value) -> ir.Value:
         return y
     if name == "relu":
         return builder.add("Relu", y)
+    alpha, beta = attribute(node, "alpha", 0.0), attribute(node, "beta", 0.0)
+    if name == "clip":
+        if opset(builder.model) < _FIRST_OPSET_WITH_CLIP_INPUTS:
+            return builder.add("Clip", y, min=alpha, max=beta)
+        return builder.add("Clip", y, builder.number(alpha), builder.number(beta))
+    if name in ("sigmoid", "silu", "hard_sigmoid", "hard_swish"):
+        is_hard = name.startswith("hard")
+        gate = builder.add("HardSigmoid", y, alpha=alpha, beta=beta) if is_hard else builder.add("Sigmoid", y)
+        return gate if name.endswith("sigmoid") else builder.add("Mul", y, gate)
     return builder.add("Gelu", y, approximate={"gelu": "none", "gelu_tanh": "tanh"}[name])
 
 
@@ -115,6 +147,7 @@ def _layer_norm(builder: _Builder, node: ir.Node) -> ir.Value:
 MEANINGS: dict[str, Callable[[_Builder, ir.Node], ir.Value] | None] = {
     "MatMul": _matmul,
     "Conv": _conv,
+    "Pool": _pool,
     "Gather": _gather,
     "Decode": _decode,
     "RoundFp8": _round_fp8,

@@ -8,6 +8,7 @@ from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.graph import Builder
 from lowbit.compiler.lowering.activations import round_activations
 from lowbit.compiler.lowering.attention import fuse_attention
+from lowbit.compiler.lowering.channels_last import keep_channels_last
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
 from lowbit.compiler.lowering.operators import lower_layer
@@ -22,8 +23,9 @@ from lowbit.compiler.serialize import Run, load
 _FUSIONS = (
     fuse_attention,
     fuse_layer_norms,
-    fuse_epilogues,
+    keep_channels_last,
     cancel_transposes,
+    fuse_epilogues,
     fix_reshape_targets,
     share_rounding,
 )
@@ -37,8 +39,11 @@ def lower(source: FloatModel, plan: Plan, options: Options) -> ir.Model:
     if options.activations:
         round_activations(builder, layers, options, plan.activation_scales)
     for layer in layers:
-        if layer.name in plan.weights and plan.weights[layer.name].format:
-            lower_layer(builder, layer, plan.weights[layer.name], options.exact)
+        if (stored := plan.weights.get(layer.name)) and stored.format:
+            # Only the present value of a variable has been seen to suit integers.
+            is_requested = plan.requests_integers and layer.name not in source.variables
+            integers = not options.exact and (is_requested or not stored.format.integers_on_request)
+            lower_layer(builder, layer, stored, integers)
     normal_form.tidy(model)
     for fuse in _FUSIONS:
         fuse(builder)

@@ -1,41 +1,55 @@
 """Replaces the nodes that read a weight with our operators, which read it compressed."""
 
+import math
 from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import CHANNELS_FIRST, CHANNELS_LAST, Builder, attribute, optional_operand, rank
+from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
+from lowbit.compiler.lowering.channels_last import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    channels_last_shape,
+    window_attributes,
+)
 from lowbit.compiler.quantization.layers import Layer, Use
 from lowbit.compiler.quantization.rounding import StoredWeight
 from lowbit.formats.base import Format
 from lowbit.kernels.library import DOMAIN
 
 _FLOAT = ir.DataType.FLOAT
-_FEWEST_NATIVE_CHANNELS = 16
+_FEWEST_INTEGER_CHANNELS = 16
+"""A window over fewer channels, as in a model's first layer, gains little from integers and is sensitive."""
+_FEWEST_INTEGER_DEPTH, _FEWEST_INTEGER_USES = 32, 32
+"""Rounding an input pays only in a product that is this deep, and that reads each value this often."""
 
 
-def reason_to_decode(layer: Layer, use: Use, format: Format) -> str | None:
-    """Why our kernels cannot run a node, which then gets the weight as floats. None if they can."""
+def reason_to_decode(layer: Layer, use: Use) -> str | None:
+    """Why a node gets the weight as floats, and runs as ONNX Runtime's own operator."""
     if use.axes != layer.axes:
         return "it is multiplied from both sides"
     if use.kind != "convolution":
         return None
-    window, channels = layer.window(use), layer.array.shape[use.view[1]]
-    if len(window.sizes) != 2:
-        return f"it is a {len(window.sizes)}-D convolution"
-    if window.groups != 1:
-        return "it is a grouped convolution"
-    if not window.has_fixed_pads:
-        return "its padding depends on the image's size"
-    if channels < _FEWEST_NATIVE_CHANNELS:
-        return f"it has under {_FEWEST_NATIVE_CHANNELS} input channels"
-    if window.sizes != (1, 1) and channels % format.depth_step:
-        return f"its input channels are not a multiple of {format.depth_step}"
-    return None
+    window = _window(layer, use)
+    if len(window) != 2:
+        return f"it is a {len(window)}-D convolution"
+    return None if window_attributes(use.node, window) else "its padding is not the same in every runtime"
 
 
-def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, exact: bool) -> None:
+def _window(layer: Layer, use: Use) -> list[int]:
+    return [layer.array.shape[axis] for axis in use.view[2:]]
+
+
+def _gains_from_integers(layer: Layer, use: Use) -> bool:
+    taps = math.prod(_window(layer, use))
+    uses = layer.columns // attribute(use.node, "group", 1) * taps
+    has_few_channels = taps > 1 and layer.depth // taps < _FEWEST_INTEGER_CHANNELS
+    return layer.depth >= _FEWEST_INTEGER_DEPTH and uses >= _FEWEST_INTEGER_USES and not has_few_channels
+
+
+def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, integers: bool) -> None:
+    """Without ``integers``, the weight's products are computed in floats."""
     format = cast(Format, stored.format)
     packed = _swap_in_packed(builder, layer, stored)
     described: dict[str, Any] = {
@@ -46,16 +60,21 @@ def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, exact: boo
         "group_size": format.group_size,
     }
     for use in layer.uses:
-        if reason_to_decode(layer, use, format):
+        if reason_to_decode(layer, use):
             continue
         builder.before(use.node)
+        exact = not (integers and _gains_from_integers(layer, use))
+        arithmetic = {
+            "exact": int(exact),
+            "integers": 1 if format.integers_on_request and not exact else None,
+        }
         if use.kind == "lookup":
             indices = builder.cast(use.activations, use.activations.dtype, ir.DataType.INT64)
             result = builder.cast(builder.add("Gather", packed, indices, **described), _FLOAT, use.dtype)
         elif use.kind == "convolution":
-            result = _convolution(builder, layer, use, packed, {**described, "exact": int(exact)})
+            result = _convolution(builder, layer, use, packed, described | arithmetic)
         else:
-            result = _product(builder, use, packed, {**described, "exact": int(exact)})
+            result = _product(builder, use, packed, described | arithmetic)
         builder.replace(use.node.outputs[0], result)
 
     # Whatever still reads the weight gets it decoded: at load for a constant, and each run for a variable.
@@ -106,16 +125,16 @@ def _product(builder: Builder, use: Use, packed: ir.Value, attributes: dict[str,
 def _convolution(
     builder: Builder, layer: Layer, use: Use, packed: ir.Value, attributes: dict[str, Any]
 ) -> ir.Value:
-    window, bias = layer.window(use), optional_operand(use.node, 2)
+    node, window = use.node, window_attributes(use.node, _window(layer, use)) or {}
+    bias = optional_operand(node, 2)
     y = builder.add(
         "Conv",
         builder.transpose(builder.cast(use.activations, use.dtype, _FLOAT), CHANNELS_LAST),
         packed,
         None if bias is None else builder.cast(bias, use.dtype, _FLOAT),
-        kernel_shape=list(window.sizes),
-        strides=list(window.strides),
-        dilations=list(window.dilations),
-        pads=[window.pads(axis)[side] for side in (0, 1) for axis in (0, 1)],
+        group=attribute(node, "group", 1),
+        **window,
         **attributes,
     )
+    y.dtype, y.shape = _FLOAT, channels_last_shape(node.outputs[0])
     return builder.cast(builder.transpose(y, CHANNELS_FIRST), _FLOAT, use.dtype)

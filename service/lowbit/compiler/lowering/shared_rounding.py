@@ -27,7 +27,9 @@ def share_rounding(builder: Builder) -> None:
     for first, *others in groups.values():
         if not others:
             continue
-        weight = {name: attribute(first, name) for name in ("format", "columns", "depth", "group_size")}
+        weight = {
+            name: attribute(first, name) for name in ("format", "columns", "depth", "group_size", "integers")
+        }
         rounded = builder.before(first).add("RoundRows", operand(first, 0), domain=DOMAIN, **weight)
         for product in (first, *others):
             product.resize_inputs(_ROUNDED + 1)

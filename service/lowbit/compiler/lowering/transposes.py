@@ -6,17 +6,15 @@ after:  x                          Gather(Shape(x), order)
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand, producer, transposed_from
-from lowbit.kernels.library import DOMAIN
+from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand
 
 
 def cancel_transposes(builder: Builder) -> None:
     for node in nodes(builder.model):
         if not is_op(node, "Transpose", "Shape"):
             continue
-        if node.op_type == "Transpose":
-            _move_above_rounding(builder, node)
-        if not (earlier := transposed_from(operand(node, 0))):
+        source = operand(node, 0).producer()
+        if not (source and is_op(source, "Transpose") and (order := attribute(source, "perm"))):
             continue
         source, order = earlier
         builder.before(node)
@@ -33,14 +31,3 @@ def _redirect(builder: Builder, old: ir.Value, new: ir.Value) -> None:
         builder.replace(old, builder.add("Identity", new))
     else:
         old.replace_all_uses_with(new)
-
-
-def _move_above_rounding(builder: Builder, transpose: ir.Node) -> None:
-    """Swaps a Transpose with the elementwise RoundFp8 before it, so that it can cancel an earlier one."""
-    rounding, order = operand(transpose, 0).producer(), attribute(transpose, "perm")
-    if not (order and rounding and (rounding.domain, rounding.op_type) == (DOMAIN, "RoundFp8")):
-        return
-    if producer(operand(rounding, 0), "Transpose"):
-        moved = builder.before(transpose).transpose(operand(rounding, 0), order)
-        attributes = {name: each.value for name, each in rounding.attributes.items()}
-        _redirect(builder, transpose.outputs[0], builder.add("RoundFp8", moved, domain=DOMAIN, **attributes))

@@ -45,6 +45,8 @@ class Plan:
     choices: Mapping[str, Sequence[StoredWeight]]
     """For a budget, the ways to store each layer that it may widen, narrowest first."""
     notes: Sequence[str]
+    requests_integers: bool = False
+    """Whether formats that are multiplied as integers only on request are."""
 
 
 def quantize(
