@@ -19,7 +19,7 @@ class Fp16(ScaledFloat):
     bits = 16
     depth_step = 2
     max_rounding_error = 0.01
-    integer_activations = "int16"
+    integer_activations = "bounded int16"
     integers_on_request = True
     uses_gptq = False
     code_type = np.dtype(np.float16)

@@ -62,7 +62,8 @@ static void decode_float(const lb_weights *w, const uint8_t *panel, size_t lane,
 
 const lb_format lb_formats[LB_FORMAT_COUNT] = {
     [LB_FP16] = {"fp16", .line_depth = 2, .depth_step = 2, .decode_column = decode_float, .float_unit = 1.0f,
-                 .fastest_rows = LB_INT16_ROWS, .integer_unit = 0x1p-26f, .integers_on_request = true},
+                 .fastest_rows = LB_BOUNDED_INT16_ROWS, .integer_unit = 0x1p-26f,
+                 .integers_on_request = true},
     [LB_E4M3FNUZ] = {"e4m3fnuz", FP8, .float_unit = 128.0f, .fastest_rows = LB_INT16_ROWS,
                      .integer_unit = 0x1p-4f, .fp8 = {3, 0x1p-7f, 240.0f, false}},
     [LB_E4M3FN] = {"e4m3fn", FP8, .float_unit = 256.0f, .fastest_rows = LB_INT16_ROWS,

@@ -24,8 +24,18 @@ typedef enum {
     LB_FORMAT_COUNT
 } lb_format_id;
 
-/* The type in which activations are multiplied. simd/round.h says what bounds the last kind. */
-typedef enum { LB_FLOAT_ROWS, LB_INT16_ROWS, LB_INT8_ROWS, LB_BOUNDED_INT8_ROWS } lb_row_kind;
+/* The type in which activations are multiplied. simd/round.h says what limits the bounded kinds. */
+typedef enum {
+    LB_FLOAT_ROWS,
+    LB_INT16_ROWS,
+    LB_BOUNDED_INT16_ROWS,
+    LB_INT8_ROWS,
+    LB_BOUNDED_INT8_ROWS
+} lb_row_kind;
+
+static inline bool lb_is_int16(lb_row_kind kind) {
+    return kind == LB_INT16_ROWS || kind == LB_BOUNDED_INT16_ROWS;
+}
 
 /* The values of an fp8 format at one scale. */
 typedef struct {

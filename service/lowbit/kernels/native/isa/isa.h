@@ -26,7 +26,7 @@ typedef struct {
 
 static inline lb_row_layout lb_lay_out_row(const lb_weights *w, lb_row_kind kind, size_t depth) {
     if (kind == LB_FLOAT_ROWS) return (lb_row_layout){kind, depth, depth, 0, depth * sizeof(float)};
-    const bool by_group = kind == LB_INT8_ROWS, is_wide = kind == LB_INT16_ROWS;
+    const bool by_group = kind == LB_INT8_ROWS, is_wide = lb_is_int16(kind);
     const size_t padded = lb_round_up(depth, by_group ? w->group_size : LB_PANEL);
     const size_t block = is_wide    ? LB_CHUNK_DEPTH
                          : by_group ? lb_min(w->group_size, LB_INT8_BLOCK)

@@ -55,22 +55,22 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
 #define NARROW_SUMS 0
 #define CODE_OFFSET_REMOVED 128
 INLINE line remove_code_offset(line codes) { RETURN_PARTS(line, codes.part[i] ^ (int32_t)0x80808080); }
-INLINE line dot4_add(line sum, line w, ints x) {
-    RETURN_PARTS(line, vdotq_s32(sum.part[i], (int8x16_t)w.part[i], (int8x16_t)x));
+INLINE line dot4_begin(int32_t seed) { return splat_int32(seed); }
+INLINE void dot4_add(line *sum, line w, ints x) {
+    EACH_PART sum->part[i] = vdotq_s32(sum->part[i], (int8x16_t)w.part[i], (int8x16_t)x);
 }
 INLINE floats dot4_end(line sum) { return to_floats(sum); }
 
-INLINE line dot2_add(line sum, line w, ints x) {
+INLINE void dot2_add(line *sum, line w, ints x) {
     const int16x4_t pair = vget_low_s16((int16x8_t)x);
     UNROLLED for (int half = 0; half < 2; half++) {
         const int16x8_t low = (int16x8_t)w.part[2 * half], high = (int16x8_t)w.part[2 * half + 1];
         const int16x8_t first = vuzp1q_s16(low, high), second = vuzp2q_s16(low, high);
-        ints *const part = &sum.part[2 * half];
+        ints *const part = &sum->part[2 * half];
         part[0] = vmlal_lane_s16(vmlal_lane_s16(part[0], vget_low_s16(first), pair, 0), vget_low_s16(second),
                                  pair, 1);
         part[1] = vmlal_high_lane_s16(vmlal_high_lane_s16(part[1], first, pair, 0), second, pair, 1);
     }
-    return sum;
 }
 
 #include "simd/kernels.h"

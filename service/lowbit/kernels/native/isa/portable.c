@@ -75,27 +75,33 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
 INLINE ints broadcast(const uint8_t *p) { return splat_int32(load_int32(p)).part[0]; }
 
 /* Sums of int16 x int16, two depths at a step, starting from zero. */
-INLINE line dot2_add(line sum, line weights, ints x) {
-    const lanes s = OF(sum), w = OF(weights);
-    RETURN_LANES(
-        integers, whole,
-        s.whole[i] + (uint32_t)(w.pairs[i][0] * (int16_t)x[0]) + (uint32_t)(w.pairs[i][1] * (x[0] >> 16)));
+INLINE void dot2_add(line *sum, line weights, ints x) {
+    lanes w = OF(weights), products;
+    EACH_LANE products.whole[i] =
+        (uint32_t)(w.pairs[i][0] * (int16_t)x[0]) + (uint32_t)(w.pairs[i][1] * (x[0] >> 16));
+    *sum = add_integers(*sum, products.integers);
 }
 
 /* Sums of unsigned code x int8 over at most 64 depths, four at a step. With NARROW_SUMS, a column has two
  * int16 sums in place of one int32. A CPU that multiplies only signed bytes first takes CODE_OFFSET_REMOVED
  * off int8's codes. */
-#define NARROW_SUMS 0
+#define NARROW_SUMS 1
 #define CODE_OFFSET_REMOVED 0
 INLINE line remove_code_offset(line codes) { return codes; }
-INLINE line dot4_add(line sum, line weights, ints four) {
-    const lanes s = OF(sum), w = OF(weights);
-    const int32_t x = four[0];
-    RETURN_LANES(
-        integers, whole,
-        s.whole[i] + (uint32_t)(w.bytes[i][0] * (int8_t)x + w.bytes[i][1] * (int8_t)(x >> 8) +
-                                w.bytes[i][2] * (int8_t)(x >> 16) + w.bytes[i][3] * (int8_t)(x >> 24)));
+INLINE line dot4_begin(int32_t seed) { return splat_int32(seed); }
+INLINE void dot4_add(line *sum, line weights, ints four) {
+    typedef int16_t halves __attribute__((vector_size(4 * LANES)));
+    typedef uint16_t unsigned_halves __attribute__((vector_size(4 * LANES)));
+    const halves even_x = (halves)((unsigned_halves)four << 8) >> 8, odd_x = (halves)four >> 8;
+    EACH_PART {
+        const unsigned_halves w = (unsigned_halves)weights.part[i];
+        sum->part[i] = (ints)((unsigned_halves)sum->part[i] + (w & 255) * (unsigned_halves)even_x +
+                              (w >> 8) * (unsigned_halves)odd_x);
+    }
 }
-INLINE floats dot4_end(line sum) { return to_floats(sum); }
+INLINE floats dot4_end(line sum) {
+    EACH_PART sum.part[i] = ((ints)((unsigneds)sum.part[i] << 16) >> 16) + (sum.part[i] >> 16);
+    return to_floats(sum);
+}
 
 #include "simd/kernels.h"

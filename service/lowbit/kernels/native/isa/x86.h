@@ -37,39 +37,44 @@ INLINE float largest_lane(floats x) {
 /* One step of a dot product. As assembly, the steps keep their order and each sum stays in its register:
  * given intrinsics, GCC copies and spills them. The intrinsics serve where the instructions are emulated. */
 #if defined(LB_EMULATED)
-#define DOT_STEP(fused, multiply, add, multiply_intrinsic, add_intrinsic)                             \
-    RETURN_PARTS(                                                                                     \
-        line,                                                                                         \
-        (ints)(HAS_VNNI ? X86(fused##_epi32)((INTEGERS)sum.part[i], (INTEGERS)w.part[i], (INTEGERS)x) \
-                        : X86(add_intrinsic)((INTEGERS)sum.part[i],                                   \
+#define DOT_STEP(fused, multiply, add, multiply_intrinsic, add_intrinsic)                              \
+    RETURN_PARTS(                                                                                      \
+        line,                                                                                          \
+        (ints)(HAS_VNNI ? X86(fused##_epi32)((INTEGERS)sum->part[i], (INTEGERS)w.part[i], (INTEGERS)x) \
+                        : X86(add_intrinsic)((INTEGERS)sum->part[i],                                   \
                                              X86(multiply_intrinsic)((INTEGERS)w.part[i], (INTEGERS)x))))
 #elif HAS_VNNI
 #define DOT_STEP(fused, ...)                                         \
     EACH_PART __asm__ volatile(VNNI_PREFIX "vp" #fused " %2, %1, %0" \
-                               : "+v"(sum.part[i])                   \
-                               : "v"(w.part[i]), "v"(x));            \
-    return sum
+                               : "+v"(sum->part[i])                  \
+                               : "v"(w.part[i]), "v"(x))
 #elif LANES == 16
 #define DOT_STEP(fused, multiply, add, ...)                     \
     ints product;                                               \
     __asm__ volatile(multiply " %3, %2, %1\n" add " %1, %0, %0" \
-                     : "+v"(sum.part[0]), "=&v"(product)        \
-                     : "v"(w.part[0]), "v"(x));                 \
-    return sum
+                     : "+v"(sum->part[0]), "=&v"(product)       \
+                     : "v"(w.part[0]), "v"(x))
 #else
 /* There is one spare register, so the second product takes the place of x. */
 #define DOT_STEP(fused, multiply, add, ...)                                                                  \
     ints product;                                                                                            \
     __asm__ volatile(multiply " %3, %4, %2\n" multiply " %3, %5, %3\n" add " %2, %0, %0\n" add " %3, %1, %1" \
-                     : "+x"(sum.part[0]), "+x"(sum.part[1]), "=&x"(product), "+&x"(x)                        \
-                     : "x"(w.part[0]), "x"(w.part[1]));                                                      \
-    return sum
+                     : "+x"(sum->part[0]), "+x"(sum->part[1]), "=&x"(product), "+&x"(x)                      \
+                     : "x"(w.part[0]), "x"(w.part[1]))
 #endif
 
-INLINE line dot2_add(line sum, line w, ints x) {
+INLINE void dot2_add(line *sum, line w, ints x) {
     DOT_STEP(dpwssd, "vpmaddwd", "vpaddd", madd_epi16, add_epi32);
 }
-INLINE line dot4_add(line sum, line w, ints x) {
+INLINE line dot4_begin(int32_t seed) {
+    line sum = splat_int32(seed);
+#ifndef LB_EMULATED
+    EACH_PART __asm__ volatile(""
+                               : "+v"(sum.part[i])); /* a register of its own for each sum, from the start */
+#endif
+    return sum;
+}
+INLINE void dot4_add(line *sum, line w, ints x) {
     DOT_STEP(dpbusd, "vpmaddubsw", "vpaddw", maddubs_epi16, add_epi16);
 }
 INLINE floats dot4_end(line sum) {

@@ -11,9 +11,13 @@ static const float OUTLIER_RATIO = 1024.0f;
 /* It does so too when its values are not finite, or so extreme that a step could overflow or vanish. */
 static const float LARGEST_SUM = 0x1p100f, SMALLEST_PEAK = 0x1p-80f;
 
-/* Bounded rows meet int8 weights. Without VNNI, x86 multiplies bytes in pairs and adds them in 16 bits: one
- * sum for depths 0 and 1 of every four, and one for depths 2 and 3. Every CPU rounds so that neither can go
- * wrong:
+/* Bounded int16 rows meet weights below 2^12, so an int32 holds the sum if their magnitudes total under 2^19.
+ */
+static const float LARGEST_TOTAL = 524000.0f;
+
+/* Bounded int8 rows meet int8 weights. Without VNNI, x86 multiplies bytes in pairs and adds them in 16 bits:
+ * one sum for depths 0 and 1 of every four, and one for depths 2 and 3. Every CPU rounds so that neither can
+ * go wrong:
  *   - A pair's sum is at most 128, like each of its values, so its products with two codes cannot saturate.
  *   - The values that share a sum have a norm of at most 157, and their weights one of at most 208
  *     (formats/int8.py). By the Cauchy-Schwarz inequality the sum ends within 157 * 208 < 2^15.
@@ -42,6 +46,11 @@ INLINE float choose_step(lb_row_kind kind, const float *x, size_t count, row_sta
     /* For int16 the step is a power of two, which keeps activations that are already fp8 exact. */
     if (kind == LB_INT16_ROWS) return lb_float_from_bits(lb_bits_from_float(peak) & 0x7f800000) * 0x1p-10f;
     if (kind == LB_INT8_ROWS) return peak * (1.0f / 127);
+    if (kind == LB_BOUNDED_INT16_ROWS) {
+        const float by_total = lane_total(magnitudes) * (1.0f / LARGEST_TOTAL),
+                    by_peak = peak * (1.0f / 32767);
+        return by_total > by_peak ? by_total : by_peak;
+    }
 
     /* Where squares would vanish, this bounds the norm of 32 values. Rows where they overflow take floats. */
     if (peak < 0x1p-50f) return peak * (5.66f / LARGEST_NORM);
@@ -68,9 +77,9 @@ INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t 
     for (size_t k = 0; k < count; k += LB_PANEL) {
         const line rounded = to_integers(mul(load(x + k), inverse_step));
         sums = add_integers(sums, rounded);
-        kind == LB_INT16_ROWS ? store_int16(out + 2 * k, rounded) : store_int8(out + k, rounded);
+        lb_is_int16(kind) ? store_int16(out + 2 * k, rounded) : store_int8(out + k, rounded);
     }
-    if (kind == LB_INT16_ROWS) return;
+    if (lb_is_int16(kind)) return;
     const quad four = fold_sums(to_floats(sums));
     if (kind == LB_INT8_ROWS) tail->sum = (four[0] + four[1] + (four[2] + four[3])) * tail->step;
     tail->seed = seed_for(four, kind == LB_INT8_ROWS ? 8 : 128 - CODE_OFFSET_REMOVED);
@@ -79,10 +88,10 @@ INLINE void round_block(lb_row_kind kind, const float *x, size_t count, uint8_t 
 /* Goes over a row's blocks: with `row` to choose their steps, and then without it to round them. */
 INLINE void visit_blocks(lb_row_kind kind, size_t block, const lb_row_layout *layout, const float *x,
                          uint8_t *out, row_statistics *row) {
-#define VISIT(values, count)                                                             \
-    lb_block_tail *tail = (lb_block_tail *)(out + ((count) << (kind == LB_INT16_ROWS))); \
-    row ? (void)(tail->step = choose_step(kind, values, count, row))                     \
-        : round_block(kind, values, count, out, tail);                                   \
+#define VISIT(values, count)                                                       \
+    lb_block_tail *tail = (lb_block_tail *)(out + ((count) << lb_is_int16(kind))); \
+    row ? (void)(tail->step = choose_step(kind, values, count, row))               \
+        : round_block(kind, values, count, out, tail);                             \
     out = (uint8_t *)(tail + 1)
     const size_t depth = layout->depth, padded_depth = layout->padded_depth;
     size_t k = 0;
@@ -134,6 +143,8 @@ static void round_rows(const lb_row_layout *layout, const float *x, size_t strid
                        uint8_t *needs_floats) {
     if (layout->kind == LB_INT16_ROWS)
         round_rows_of(LB_INT16_ROWS, LB_CHUNK_DEPTH, *layout, x, stride, count, out, needs_floats);
+    else if (layout->kind == LB_BOUNDED_INT16_ROWS)
+        round_rows_of(LB_BOUNDED_INT16_ROWS, LB_CHUNK_DEPTH, *layout, x, stride, count, out, needs_floats);
     else if (layout->kind == LB_BOUNDED_INT8_ROWS)
         round_rows_of(LB_BOUNDED_INT8_ROWS, LB_INT8_BLOCK, *layout, x, stride, count, out, needs_floats);
     else if (layout->block == LB_INT8_BLOCK)

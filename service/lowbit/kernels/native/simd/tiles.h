@@ -77,7 +77,7 @@ INLINE void float_tile(shape s, tile *t) {
     EACH_ROW EACH_PANEL store(SUMS(out, stride), sums[r][p]);
 }
 
-/* 256 products of a 13-bit weight and a 12-bit activation fit an int32. */
+/* Rows are rounded so that a chunk's products with 13-bit weights fit an int32. */
 INLINE void int16_tile(shape s, tile *t) {
     const uint8_t *x[TILE_ROWS];
     line sums[TILE_ROWS][TILE_PANELS];
@@ -97,7 +97,7 @@ INLINE void int16_tile(shape s, tile *t) {
             }
             EACH_ROW {
                 const ints pair = broadcast(x[r] + i);
-                EACH_PANEL sums[r][p] = dot2_add(sums[r][p], w[p], pair);
+                EACH_PANEL dot2_add(&sums[r][p], w[p], pair);
             }
         }
     }
@@ -133,7 +133,7 @@ INLINE void int8_step(shape s, const tile *t, const uint8_t *weights, bool secon
     }
     EACH_ROW {
         const ints four = broadcast(x[r] + at);
-        EACH_PANEL sums[r][p] = dot4_add(sums[r][p], w[p], four);
+        EACH_PANEL dot4_add(&sums[r][p], w[p], four);
     }
 }
 
@@ -150,14 +150,14 @@ INLINE void int8_tile(shape s, tile *t) {
         const size_t count = is_int8 ? lb_min(block, t->depth - k) : block;
         const size_t end = at + count, tail_at = is_int8 ? at + lb_round_up(count, LB_PANEL) : end;
         line sums[TILE_ROWS][TILE_PANELS];
-        EACH_ROW EACH_PANEL sums[r][p] = splat_int32(((const lb_block_tail *)(x[r] + tail_at))->seed);
-        do {
+        EACH_ROW EACH_PANEL sums[r][p] = dot4_begin(((const lb_block_tail *)(x[r] + tail_at))->seed);
+        for (; at < end; at += 8) { /* as a do-while loop, GCC keeps two copies of the sums, and spills */
             prefetch(s, t, &ahead);
             int8_step(s, t, weights, false, x, at, sums);
             if (is_int8) prefetch(s, t, &ahead);
             int8_step(s, t, weights, true, x, at + 4, sums);
             weights += s.source == INT4_NIBBLES ? LB_LINE_BYTES : 2 * LB_LINE_BYTES;
-        } while ((at += 8) < end);
+        }
 
         __asm__ volatile("" ::: "memory"); /* or GCC keeps a second copy of the float sums on the stack */
         float *const out = t->sums;
