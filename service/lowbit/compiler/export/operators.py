@@ -7,16 +7,24 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler import graph
 from lowbit.compiler.export.weights import WeightWriter
-from lowbit.compiler.graph import Builder, attribute, constant, nodes, operand, opset, optional_operand
-from lowbit.compiler.lowering.channels_last import CHANNELS_FIRST, CHANNELS_LAST
+from lowbit.compiler.graph import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    SWAP_HEADS,
+    Builder,
+    attribute,
+    constant,
+    nodes,
+    operand,
+    opset,
+    optional_operand,
+)
 from lowbit.errors import ModelError
 from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.kernels.library import DOMAIN
 from lowbit.runtime.graph import node_matrix
 
-_SWAP_HEADS = (0, 2, 1, 3)
 _FIRST_OPSET_WITH_CLIP_INPUTS = 11
 _FIRST_OPSET_WITH_LAYER_NORM = 17
 _FIRST_OPSET_WITH_FP8 = 19
@@ -124,13 +132,13 @@ def _round_fp8(builder: _Builder, node: ir.Node) -> ir.Value:
 
 
 def _attention(builder: _Builder, node: ir.Node) -> ir.Value:
-    query, value = (builder.transpose(operand(node, index), graph.SWAP_HEADS) for index in (0, 2))
+    query, value = (builder.transpose(operand(node, index), SWAP_HEADS) for index in (0, 2))
     scores = builder.add("MatMul", query, builder.transpose(operand(node, 1), (0, 2, 3, 1)))
     scores = builder.add("Mul", scores, builder.number(attribute(node, "scale", 1.0)))
     weights = builder.add("Softmax", builder.plus(scores, optional_operand(node, 3)), axis=3)
     if attribute(node, "nan_to_zero"):
         weights = builder.add("Where", builder.add("IsNaN", weights), builder.number(0), weights)
-    return builder.transpose(builder.add("MatMul", weights, value), graph.SWAP_HEADS)
+    return builder.transpose(builder.add("MatMul", weights, value), SWAP_HEADS)
 
 
 def _layer_norm(builder: _Builder, node: ir.Node) -> ir.Value:

@@ -10,11 +10,21 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, attribute, constant, is_op, nodes, operand, optional_operand, rank
+from lowbit.compiler.graph import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Builder,
+    attribute,
+    constant,
+    is_op,
+    nodes,
+    operand,
+    optional_operand,
+    rank,
+    transposed_from,
+)
 from lowbit.kernels.library import DOMAIN
 
-CHANNELS_LAST = (0, 2, 3, 1)
-CHANNELS_FIRST = (0, 3, 1, 2)
 _UNARY = (
     *("Abs", "Cast", "Clip", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid", "HardSwish", "Identity"),
     *("LeakyRelu", "Mish", "Neg", "Relu", "Sigmoid", "Softplus", "Sqrt", "Tanh"),
@@ -59,10 +69,8 @@ def keep_channels_last(builder: Builder) -> None:
 
 
 def _is_transposed(value: ir.Value | None) -> bool:
-    producer = value and value.producer()
-    return bool(
-        producer and is_op(producer, "Transpose") and tuple(attribute(producer, "perm", ())) == CHANNELS_FIRST
-    )
+    earlier = value and transposed_from(value)
+    return bool(earlier and tuple(earlier[1]) == CHANNELS_FIRST)
 
 
 def _reads_other_outputs(node: ir.Node) -> bool:

@@ -60,8 +60,8 @@ def _fuse_activation(builder: Builder, product: ir.Node) -> None:
     y = product.outputs[0]
     while reader := only_reader(y, "Reshape", "Transpose"):
         y = reader.outputs[0]
-    gate = None if reader else _gate_of(y)
-    if not (node := reader or gate) or not (attributes := _activation(node, y)):
+    gate = _gate_of(y)
+    if not (node := gate or only_reader(y)) or not (attributes := _activation(node, y)):
         return
     if gate:
         attributes["activation"] = _GATED[gate.op_type]

@@ -6,13 +6,8 @@ from typing import Any, cast
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, attribute, operand, optional_operand, rank
-from lowbit.compiler.lowering.channels_last import (
-    CHANNELS_FIRST,
-    CHANNELS_LAST,
-    channels_last_shape,
-    window_attributes,
-)
+from lowbit.compiler.graph import CHANNELS_FIRST, CHANNELS_LAST, Builder, attribute, optional_operand, rank
+from lowbit.compiler.lowering.channels_last import channels_last_shape, window_attributes
 from lowbit.compiler.quantization.layers import Layer, Use
 from lowbit.compiler.quantization.rounding import StoredWeight
 from lowbit.formats.base import Format
@@ -26,23 +21,19 @@ _FEWEST_INTEGER_DEPTH, _FEWEST_INTEGER_USES = 32, 32
 
 
 def reason_to_decode(layer: Layer, use: Use) -> str | None:
-    """Why a node gets the weight as floats, and runs as ONNX Runtime's own operator."""
+    """Why our kernels cannot run a node, which then gets the weight as floats. None if they can."""
     if use.axes != layer.axes:
         return "it is multiplied from both sides"
     if use.kind != "convolution":
         return None
-    window = _window(layer, use)
+    window = layer.window(use).sizes
     if len(window) != 2:
         return f"it is a {len(window)}-D convolution"
     return None if window_attributes(use.node, window) else "its padding is not the same in every runtime"
 
 
-def _window(layer: Layer, use: Use) -> list[int]:
-    return [layer.array.shape[axis] for axis in use.view[2:]]
-
-
 def _gains_from_integers(layer: Layer, use: Use) -> bool:
-    taps = math.prod(_window(layer, use))
+    taps = math.prod(layer.array.shape[axis] for axis in use.view[2:])
     uses = layer.columns // attribute(use.node, "group", 1) * taps
     has_few_channels = taps > 1 and layer.depth // taps < _FEWEST_INTEGER_CHANNELS
     return layer.depth >= _FEWEST_INTEGER_DEPTH and uses >= _FEWEST_INTEGER_USES and not has_few_channels
@@ -125,7 +116,7 @@ def _product(builder: Builder, use: Use, packed: ir.Value, attributes: dict[str,
 def _convolution(
     builder: Builder, layer: Layer, use: Use, packed: ir.Value, attributes: dict[str, Any]
 ) -> ir.Value:
-    node, window = use.node, window_attributes(use.node, _window(layer, use)) or {}
+    node, window = use.node, window_attributes(use.node, layer.window(use).sizes) or {}
     bias = optional_operand(node, 2)
     y = builder.add(
         "Conv",

@@ -6,15 +6,14 @@ after:  x                          Gather(Shape(x), order)
 
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand
+from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand, transposed_from
 
 
 def cancel_transposes(builder: Builder) -> None:
     for node in nodes(builder.model):
         if not is_op(node, "Transpose", "Shape"):
             continue
-        source = operand(node, 0).producer()
-        if not (source and is_op(source, "Transpose") and (order := attribute(source, "perm"))):
+        if not (earlier := transposed_from(operand(node, 0))):
             continue
         source, order = earlier
         builder.before(node)

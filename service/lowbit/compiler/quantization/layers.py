@@ -43,15 +43,11 @@ class Window:
     auto_pad: str
     groups: int
 
-    @property
-    def has_fixed_pads(self) -> bool:
-        return not self.auto_pad.startswith("SAME") or {*self.strides, *self.dilations} == {1}
-
     def span(self, axis: int) -> int:
         return (self.sizes[axis] - 1) * self.dilations[axis] + 1
 
-    def pads(self, axis: int, length: int = 1) -> tuple[int, int]:
-        """The padding before and after an axis. The axis's length matters unless ``has_fixed_pads``."""
+    def pads(self, axis: int, length: int) -> tuple[int, int]:
+        """The padding before and after an axis of the given length."""
         if not self.auto_pad.startswith("SAME"):
             return self.stated_pads[axis], self.stated_pads[axis + len(self.sizes)]
         total = max(0, (length - 1) // self.strides[axis] * self.strides[axis] + self.span(axis) - length)
