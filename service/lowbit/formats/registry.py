@@ -5,6 +5,7 @@ from lowbit.formats.base import Format
 from lowbit.formats.casts.fp8 import FP8_FORMATS
 from lowbit.formats.fp8 import Fp8
 from lowbit.formats.fp16 import Fp16
+from lowbit.formats.fp32 import Fp32
 from lowbit.formats.int4 import Int4
 from lowbit.formats.int8 import Int8
 
@@ -16,11 +17,12 @@ FORMATS: tuple[Format, ...] = (
 )
 """Narrowest first. A layer is widened to the first of each width, and a precision defaults to its first."""
 
-UNCOMPRESSED = "fp32"
+UNCOMPRESSED_FORMAT = Fp32()
+UNCOMPRESSED = UNCOMPRESSED_FORMAT.precision
 DEFAULT_PRECISION = Fp16.precision
 PRECISIONS = (*dict.fromkeys(each.precision for each in FORMATS), UNCOMPRESSED)
 TIED_TABLE_FORMAT = next(each for each in FORMATS if each.suits_tied_tables)
-_BY_NAME = {each.name: each for each in FORMATS}
+_BY_NAME = {each.name: each for each in (*FORMATS, UNCOMPRESSED_FORMAT)}
 
 
 def find_format(name: str, group_size: int = 0) -> Format:

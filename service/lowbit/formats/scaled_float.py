@@ -14,12 +14,11 @@ from lowbit.formats.base import Format, Forms, GraphWriter, Grid, Matrix, Rounde
 from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale
 from lowbit.formats.panels import LINE_BYTES, PANEL_COLUMNS, deinterleave, from_panels, interleave, to_panels
 
-_LANE_BYTES = 2
-
 
 class ScaledFloat(Format):
     code_type: np.dtype
     largest: float
+    lane_bytes = 2
 
     @abstractmethod
     def to_codes(self, scaled: np.ndarray) -> np.ndarray: ...
@@ -57,14 +56,14 @@ class ScaledFloat(Format):
     def pack(self, matrix: Matrix) -> np.ndarray:
         codes = to_panels(matrix.codes)
         header = self.header(codes, to_panels(matrix.grid.scale)[..., 0])
-        return np.concatenate([header, interleave(codes, _LANE_BYTES)], axis=1).reshape(-1)
+        return np.concatenate([header, interleave(codes, self.lane_bytes)], axis=1).reshape(-1)
 
     def header(self, codes: np.ndarray, log2_scales: np.ndarray) -> np.ndarray:
         return np.pad(log2_scales.view(np.uint8), ((0, 0), (0, LINE_BYTES - PANEL_COLUMNS)))
 
     def unpack(self, data: np.ndarray, columns: int, depth: int) -> Matrix:
         panels = data.reshape(-1, self.panel_bytes(depth))
-        codes = deinterleave(panels[:, LINE_BYTES:], _LANE_BYTES, columns).view(self.code_type)
+        codes = deinterleave(panels[:, LINE_BYTES:], self.lane_bytes, columns).view(self.code_type)
         return Matrix(self, depth, codes, Grid(from_panels(panels[:, :PANEL_COLUMNS], columns).view(np.int8)))
 
     def value_forms(self, columns: int, depth: int) -> Forms:

@@ -11,7 +11,7 @@ from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.channels_last import keep_channels_last
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
-from lowbit.compiler.lowering.operators import lower_layer
+from lowbit.compiler.lowering.operators import lower_layer, lower_uncompressed_convolutions
 from lowbit.compiler.lowering.reshapes import fix_reshape_targets
 from lowbit.compiler.lowering.shared_rounding import share_rounding
 from lowbit.compiler.lowering.transposes import cancel_transposes
@@ -44,6 +44,7 @@ def lower(source: FloatModel, plan: Plan, options: Options) -> ir.Model:
             is_requested = plan.requests_integers and layer.name not in source.variables
             integers = not options.exact and (is_requested or not stored.format.integers_on_request)
             lower_layer(builder, layer, stored, integers)
+    lower_uncompressed_convolutions(builder, layers)
     normal_form.tidy(model)
     for fuse in _FUSIONS:
         fuse(builder)

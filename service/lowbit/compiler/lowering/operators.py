@@ -1,19 +1,30 @@
 """Replaces the nodes that read a weight with our operators, which read it compressed."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import CHANNELS_FIRST, CHANNELS_LAST, Builder, attribute, optional_operand, rank
+from lowbit.compiler.graph import (
+    CHANNELS_FIRST,
+    CHANNELS_LAST,
+    Builder,
+    attribute,
+    nodes,
+    optional_operand,
+    rank,
+)
 from lowbit.compiler.lowering.channels_last import channels_last_shape, window_attributes
 from lowbit.compiler.quantization.layers import Layer, Use
 from lowbit.compiler.quantization.rounding import StoredWeight
 from lowbit.formats.base import Format
+from lowbit.formats.registry import UNCOMPRESSED_FORMAT
 from lowbit.kernels.library import DOMAIN
 
 _FLOAT = ir.DataType.FLOAT
+_MOST_PADDING_BYTES = 1 << 14
 _FEWEST_INTEGER_CHANNELS = 16
 """A window over fewer channels, as in a model's first layer, gains little from integers and is sensitive."""
 _FEWEST_INTEGER_DEPTH, _FEWEST_INTEGER_USES = 32, 32
@@ -77,6 +88,19 @@ def lower_layer(builder: Builder, layer: Layer, stored: StoredWeight, integers: 
     logical = builder.cast(logical, _FLOAT, ir.DataType.from_numpy(layer.array.dtype))
     logical.type, logical.shape = layer.value.type, layer.value.shape
     layer.value.replace_all_uses_with(logical)
+
+
+def lower_uncompressed_convolutions(builder: Builder, layers: Sequence[Layer]) -> None:
+    """Runs convolutions that stay in fp32 on our kernels too, if others do, to spare changes of layout."""
+    if not any((node.domain, node.op_type) == (DOMAIN, "Conv") for node in nodes(builder.model)):
+        return
+    for layer in layers:
+        is_native = all(use.kind == "convolution" and not reason_to_decode(layer, use) for use in layer.uses)
+        is_constant = layer.value.is_initializer() and layer.array.size and layer.array.dtype == np.float32
+        if layer.uses and is_native and is_constant and not layer.other_readers:
+            data = UNCOMPRESSED_FORMAT.quantize(layer.matrix()).pack()
+            if data.size <= layer.array.nbytes + _MOST_PADDING_BYTES:
+                lower_layer(builder, layer, StoredWeight(UNCOMPRESSED_FORMAT, data), integers=False)
 
 
 def _swap_in_packed(builder: Builder, layer: Layer, stored: StoredWeight) -> ir.Value:

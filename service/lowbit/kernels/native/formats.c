@@ -58,12 +58,18 @@ static void decode_float(const lb_weights *w, const uint8_t *panel, size_t lane,
         decode_floats(id, w, panel, lane, out);
 }
 
+static void decode_fp32(const lb_weights *w, const uint8_t *panel, size_t lane, float *out) {
+    for (size_t k = 0; k < w->depth; k++)
+        out[k] = ((const float *)(panel + w->header_bytes))[k * LB_PANEL + lane];
+}
+
 #define FP8 .line_depth = 4, .depth_step = 4, .decode_column = decode_float
 
 const lb_format lb_formats[LB_FORMAT_COUNT] = {
     [LB_FP16] = {"fp16", .line_depth = 2, .depth_step = 2, .decode_column = decode_float, .float_unit = 1.0f,
                  .fastest_rows = LB_BOUNDED_INT16_ROWS, .integer_unit = 0x1p-26f,
                  .integers_on_request = true},
+    [LB_FP32] = {"fp32", .line_depth = 1, .depth_step = 1, .decode_column = decode_fp32, .float_unit = 1.0f},
     [LB_E4M3FNUZ] = {"e4m3fnuz", FP8, .float_unit = 128.0f, .fastest_rows = LB_INT16_ROWS,
                      .integer_unit = 0x1p-4f, .fp8 = {3, 0x1p-7f, 240.0f, false}},
     [LB_E4M3FN] = {"e4m3fn", FP8, .float_unit = 256.0f, .fastest_rows = LB_INT16_ROWS,

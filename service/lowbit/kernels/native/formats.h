@@ -21,6 +21,7 @@ typedef enum {
     LB_E5M2,
     LB_INT4,
     LB_INT8,
+    LB_FP32,
     LB_FORMAT_COUNT
 } lb_format_id;
 

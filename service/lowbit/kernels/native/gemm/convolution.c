@@ -41,9 +41,11 @@ static void decode_weights(const lb_weights *w, float *restrict out) {
                                     .weight_bytes = lb_depth_offset(w, k + depth) - start,
                                     .depth = depth};
             lb_active_isa()->decode_panel(w, &chunk, decoded);
-            for (size_t i = 0; i < depth; i++)
-                for (size_t lane = 0; lane < count; lane++)
-                    out[(k + i) * w->columns + first + lane] = decoded[i * LB_PANEL + lane] * factors[lane];
+            for (size_t i = 0; i < depth; i++) {
+                float *row = decoded + i * LB_PANEL, *to = out + (k + i) * w->columns + first;
+                for (size_t lane = 0; lane < LB_PANEL; lane++) row[lane] *= factors[lane];
+                count == LB_PANEL ? memcpy(to, row, LB_LINE_BYTES) : memcpy(to, row, count * sizeof(float));
+            }
         }
     }
 }
@@ -61,45 +63,53 @@ static bool convolve_depthwise(const lb_gemm *p, lb_threads threads) {
     return true;
 }
 
-/* Copies four floats at a time where the source has that many left, which spares a call for each short run.
- */
-INLINE void copy_floats(float *to, const float *from, size_t count, const float *source_end) {
-    if ((size_t)(source_end - from) < count + 4) return (void)memcpy(to, from, count * sizeof(float));
-    for (size_t k = 0; k < count; k += 4) {
-        memcpy(to + k, from + k, 4 * sizeof(float));
-        __asm__("" : "+r"(k)); /* or the loop becomes a call again */
-    }
+/* im2col for one output pixel: its window as one row. */
+static void unfold_pixel(const lb_gemm *p, size_t image, lb_span down, lb_span across, float *out) {
+    const lb_window *w = p->window;
+    const size_t channels = p->input_width;
+    memset(out, 0, p->weights.depth * sizeof(float));
+    for (size_t i = down.first, y = down.source; i < down.end; i++, y += w->dilations[0])
+        for (size_t j = across.first, x = across.source; j < across.end; j++, x += w->dilations[1])
+            memcpy(out + (i * w->kernel[1] + j) * channels,
+                   p->input + ((image * w->input[0] + y) * w->input[1] + x) * p->input_stride,
+                   channels * sizeof(float));
 }
 
-/* im2col: the windows of `count` output rows from `first`, each as one row. Writes up to 3 floats beyond
- * them. */
-static void unfold(const lb_gemm *p, size_t first, size_t count, float *out) {
-    const lb_window w = *p->window;
-    const size_t channels = p->input_width, stride = p->input_stride, depth = p->weights.depth;
-    const float *const input = p->input, *const end = p->input_rows
-                                                          ? input + (p->input_rows - 1) * stride + channels
-                                                          : input;
-    const bool taps_are_adjacent = w.dilations[1] == 1 && stride == channels;
-    size_t x = first % w.output[1], y = first / w.output[1] % w.output[0],
-           image = first / w.output[1] / w.output[0];
-    for (lb_span down = lb_window_span(&w, 0, y); count--; out += depth) {
-        const lb_span across = lb_window_span(&w, 1, x);
-        const size_t width = across.end - across.first, run = taps_are_adjacent ? width : 1;
-        const bool is_padded = width * (down.end - down.first) < lb_taps(&w);
-        if (is_padded) memset(out, 0, depth * sizeof(float));
-        for (size_t i = down.first, row = down.source; i < down.end; i++, row += w.dilations[0])
-            for (size_t j = 0; j < width; j += run) {
-                float *to = out + (i * w.kernel[1] + across.first + j) * channels;
-                const float *from =
-                    input +
-                    ((image * w.input[0] + row) * w.input[1] + across.source + j * w.dilations[1]) * stride;
-                is_padded ? (void)memcpy(to, from, run * channels * sizeof(float))
-                          : copy_floats(to, from, run * channels, end);
-            }
-        if (++x < w.output[1]) continue;
-        x = 0;
-        if (++y == w.output[0]) y = 0, image++;
-        down = lb_window_span(&w, 0, y);
+/* The same for `count` adjacent pixels whose windows have no padding, four floats at a time. The last four of
+ * a run overlap those before them. */
+static void unfold_inner_pixels(const lb_gemm *p, const float *corner, size_t run_taps, size_t count,
+                                float *out) {
+    const lb_window *w = p->window;
+    const size_t run = run_taps * p->input_width, step = w->strides[1] * p->input_stride,
+                 depth = p->weights.depth;
+    for (size_t i = 0; i < w->kernel[0]; i++)
+        for (size_t j = 0; j < w->kernel[1]; j += run_taps, out += run) {
+            const float *from =
+                corner + (i * w->dilations[0] * w->input[1] + j * w->dilations[1]) * p->input_stride;
+            for (size_t k = 0; k < run; k += 4)
+                for (size_t n = 0, at = lb_min(k, run - 4); n < count; n++)
+                    memcpy(out + n * depth + at, from + n * step + at, 4 * sizeof(float));
+        }
+}
+
+static void unfold(const lb_gemm *p, size_t first, size_t end, float *out) {
+    enum { MOST_PIXELS = 16 }; /* so that their rows stay in the L1 cache */
+    const lb_window *w = p->window;
+    const size_t run_taps = w->dilations[1] == 1 && p->input_stride == p->input_width ? w->kernel[1] : 1;
+    const size_t reach = (w->kernel[1] - 1) * w->dilations[1];
+    for (size_t count; first < end; first += count, out += count * p->weights.depth) {
+        const size_t x = first % w->output[1], row = first / w->output[1], image = row / w->output[0];
+        const lb_span down = lb_window_span(w, 0, row % w->output[0]), across = lb_window_span(w, 1, x);
+        count = 1;
+        if ((down.end - down.first) * (across.end - across.first) < lb_taps(w) ||
+            run_taps * p->input_width < 4) {
+            unfold_pixel(p, image, down, across, out);
+            continue;
+        }
+        const size_t inside = (w->input[1] - 1 - across.source - reach) / w->strides[1] + 1;
+        count = lb_min(lb_min(inside, MOST_PIXELS), lb_min(w->output[1] - x, end - first));
+        const size_t corner = (image * w->input[0] + down.source) * w->input[1] + across.source;
+        unfold_inner_pixels(p, p->input + corner * p->input_stride, run_taps, count, out);
     }
 }
 
@@ -113,8 +123,8 @@ static void multiply_unfolded(void *argument, size_t task) {
     unfolding *job = argument;
     lb_gemm p = *job->product;
     const size_t first = task * job->task_rows, count = lb_min(job->task_rows, p.output_rows - first);
-    float *rows = malloc((count * p.weights.depth + 3) * sizeof(float));
-    if (rows) unfold(&p, first, count, rows);
+    float *rows = malloc(count * p.weights.depth * sizeof(float));
+    if (rows) unfold(&p, first, first + count, rows);
     p.window = NULL;
     p.input = rows;
     p.input_rows = p.output_rows = count;

@@ -122,7 +122,8 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
     _Alignas(64) float sums[(LB_BLOCK_PANELS * BLOCK_ROWS + 1) * LB_PANEL];
 
     /* Four panels of halves, and the floats made from them, would not fit the L1 cache at the full depth. */
-    const size_t chunk_depth = kind == LB_FLOAT_ROWS && w->format->line_depth == 2 && s->isa->tile_panels > 1
+    const size_t chunk_depth = kind == LB_FLOAT_ROWS && w->format->line_depth && w->format->line_depth <= 2 &&
+                                       s->isa->tile_panels > 1
                                    ? LB_CHUNK_DEPTH / 2
                                    : LB_CHUNK_DEPTH;
     const size_t chunk_row_bytes = lb_lay_out_row(w, kind, chunk_depth).bytes;

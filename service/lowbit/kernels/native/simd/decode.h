@@ -3,6 +3,11 @@
 
 #include "simd/tiles.h"
 
+static void floats_from_fp32(const lb_weights *w, const lb_chunk *chunk, void *out) {
+    (void)w;
+    memcpy(out, chunk->weights, chunk->weight_bytes);
+}
+
 static void floats_from_fp16(const lb_weights *w, const lb_chunk *chunk, void *out) {
     (void)w;
     const uint16_t *halves = (const uint16_t *)chunk->weights;
@@ -113,6 +118,7 @@ typedef struct {
 static const decoder decoders[LB_FORMAT_COUNT][2] = {
     [LB_FP16] = {{3 * TILE_ROWS, &tiles_of_halves, floats_from_fp16, &tiles_of_floats},
                  {0, NULL, int16_from_fp16, &tiles_of_int16}},
+    [LB_FP32] = {{SIZE_MAX, &tiles_of_floats, floats_from_fp32, &tiles_of_floats}},
     [LB_E4M3FNUZ] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},
     [LB_E4M3FN] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},
     [LB_E5M2FNUZ] = {FP8_AS_FLOATS},
