@@ -17,6 +17,8 @@ from huggingface_hub import hf_hub_download
 MINILM = "Xenova/all-MiniLM-L6-v2"
 DISTILBERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 RESNET50 = "microsoft/resnet-50"
+VIT = "google/vit-base-patch16-224"
+MOBILENETV3 = "timm/mobilenetv3_small_100.lamb_in1k"
 GPT2 = "openai-community/gpt2"
 
 
@@ -62,8 +64,8 @@ def export_gpt2(path: Path) -> None:
     export_text_model(transformers.AutoModelForCausalLM.from_pretrained(GPT2, use_cache=False), path)
 
 
-def export_resnet50(path: Path) -> None:
-    model = transformers.AutoModelForImageClassification.from_pretrained(RESNET50)
+def export_image_model(repository: str, path: Path) -> None:
+    model = transformers.AutoModelForImageClassification.from_pretrained(repository)
     export(model, {"pixel_values": torch.zeros(2, 3, 224, 224)}, {0: "batch"}, path, dynamo=True)
 
 
@@ -84,7 +86,9 @@ FILES: dict[str, Callable[[Path], None]] = {
     "distilbert.onnx": export_distilbert,
     "distilbert.tokenizer.json": partial(save_tokenizer, DISTILBERT),
     "distilbert-legacy.onnx": partial(export_distilbert, dynamo=False),
-    "resnet50.onnx": export_resnet50,
+    "resnet50.onnx": partial(export_image_model, RESNET50),
+    "vit.onnx": partial(export_image_model, VIT),
+    "mobilenetv3.onnx": partial(export_image_model, MOBILENETV3),
     "gpt2.onnx": export_gpt2,
     "gpt2.tokenizer.json": partial(save_tokenizer, GPT2),
 }
