@@ -119,7 +119,7 @@ def test_input_shape(tmp_path, given):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "int8"}, "choose from int4, fp8, fp16, fp32"),
+        ({"precision": "int3"}, "choose from int4, int8, fp8, fp16, fp32"),
         ({"fp8_format": "e3m4"}, "e4m3fnuz"),
         ({"group_size": 48}, "choose from 16, 32"),
         ({"activations": "int8"}, "choose from fp8"),

@@ -28,7 +28,8 @@ def options_for(format):
 def test_formats_have_unique_names_and_widen_in_order():
     assert len({format.name for format in FORMATS}) == len(FORMATS)
     assert [format.bits for format in FORMATS] == sorted(format.bits for format in FORMATS)
-    assert widening(PRECISIONS[0]) == PRECISIONS[:-1]
+    assert widening("int4") == ("int4", "int8", "fp16")
+    assert widening("fp8") == ("fp8", "fp16")
     with pytest.raises(ValueError, match="no weight format 'int3'"):
         find_format("int3")
 
@@ -57,9 +58,10 @@ def test_zeros_stay_zero_outliers_saturate_and_nan_is_refused(format):
     w[0] = 0
     grid = format.grid(w)
     assert not format.encode(w, grid).values()[0].any()
-    huge = format.encode(np.full_like(w, 1e20), grid).values()[1:]
-    assert np.isfinite(huge).all()
-    assert (huge.min(axis=1) >= 0.9 * w[1:].max(axis=1)).all()
+    assert np.isfinite(format.encode(np.full_like(w, 1e20), grid).values()).all()
+    outliers = np.zeros_like(w)
+    outliers[:, 5] = 1e20  # One in a group, since int8 also limits a group's norm.
+    assert (format.encode(outliers, grid).values()[1:, 5] >= 0.9 * w[1:].max(axis=1)).all()
     for bad in (np.nan, np.inf):
         w[2, 3] = bad
         with pytest.raises(lowbit.LowbitError, match="NaN or infinity"):
@@ -68,7 +70,8 @@ def test_zeros_stay_zero_outliers_saturate_and_nan_is_refused(format):
 
 @every_format
 def test_the_rounder_agrees_with_encode(format):
-    grid, w = format.grid(normal(20, 101)), 1.5 * normal(20, 101, seed=1)
+    grid, w = format.grid(normal(20, 101)), normal(20, 101, seed=1) / 4
+    w[:, ::64] *= 40  # Beyond the grid, in few enough places to stay within int8's limit on norms.
     nearest = format.rounder(grid)
     rounded = np.stack([nearest(depth, w[:, depth]) for depth in range(101)], axis=1)
     assert np.mean(rounded == format.encode(w, grid).values()) > 0.999  # A near tie may go either way.

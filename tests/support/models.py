@@ -14,10 +14,10 @@ from lowbit.bundle.reader import open_bundle
 
 onnxruntime = importlib.import_module("onnxruntime")  # After lowbit, which turns its telemetry off.
 
-TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "fp8": 0.05, "int4": 0.15}
+TOLERANCES = {"fp32": 1e-5, "fp16": 1e-3, "fp8": 0.05, "int8": 0.025, "int4": 0.15}
 """Relative L2 errors, about twice what rounding one layer of normal weights leaves."""
-FORMATS = {"fp32": "fp32", "fp16": "fp16", "fp8": "e4m3fnuz", "int4": "int4"}
-COMPRESSED = ("fp16", "fp8", "int4")
+FORMATS = {"fp32": "fp32", "fp16": "fp16", "fp8": "e4m3fnuz", "int8": "int8", "int4": "int4"}
+COMPRESSED = ("fp16", "fp8", "int8", "int4")
 
 
 def normal(*shape, seed=0):

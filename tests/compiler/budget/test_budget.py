@@ -10,12 +10,12 @@ from lowbit.compiler.samples.split import split_samples
 from support.models import build, error, linear, normal, parse, stock
 
 SEEN, FRESH = {"x": normal(128, 64)}, normal(1000, 64)
-WIDTHS = ["int4", "e4m3fnuz", "fp16", "fp32"]
+WIDTHS = ["int4", "int8", "fp16", "fp32"]
 
 
 def test_budgets_hold_and_bundles_grow(tmp_path):
     sizes = []
-    for budget in (0.2, 0.06, 0.03, 0.01, 1e-3, 1e-4):
+    for budget in (0.2, 0.06, 0.01, 1e-3, 1e-4):
         compiled = build(tmp_path, branches(), calibration=SEEN, max_error=budget)
         assert compiled.report.max_error == budget
         assert compiled.report.outputs[0].relative_error <= budget

@@ -81,7 +81,7 @@ def test_convolutions(tmp_path, precision):
         B=normal(32, 64, 3, 2),
         C=normal(24, 16, 3, 3),
     )
-    check(build(tmp_path, model, precision, exact=True), "Conv", "Decode", x=normal(2, 64, 9, 8))
+    check(build(tmp_path, model, precision, exact=True), "Conv", x=normal(2, 64, 9, 8))
 
 
 @each_precision

@@ -67,7 +67,7 @@ def projections(names):
     return parse(f"g (float[n, 300] x) => ({outputs}) {{ {body} }}", **weights)
 
 
-@pytest.mark.parametrize("precision", ["fp8", "int4"])
+@pytest.mark.parametrize("precision", COMPRESSED)
 def test_a_shared_input_is_rounded_once_and_no_bit_changes(tmp_path, precision):
     x = normal(7, 300)
     together = build(tmp_path, projections("qkv"), precision).check(x=x)
@@ -80,6 +80,6 @@ def test_a_shared_input_is_rounded_once_and_no_bit_changes(tmp_path, precision):
     assert together.run(x=x[:0])["q"].shape == (0, 48)
 
 
-@pytest.mark.parametrize("options", [{"precision": "fp16"}, {"precision": "int4", "exact": True}])
-def test_float_arithmetic_rounds_nothing(tmp_path, options):
-    assert build(tmp_path, projections("qk"), **options).operators == ["ai.lowbit.MatMul"] * 2
+@pytest.mark.parametrize("precision", COMPRESSED)
+def test_float_arithmetic_rounds_nothing(tmp_path, precision):
+    assert build(tmp_path, projections("qk"), precision, exact=True).operators == ["ai.lowbit.MatMul"] * 2

@@ -55,7 +55,7 @@ def test_gelu_keeps_its_form_inside_a_product(tmp_path, curve):
     body = f"x = MatMul(source, W) {CURVES[curve]} {ENDINGS['half last']}"
     model = spelled(body, W=np.eye(64))
     model.graph.input[0].name = "source"
-    assert build(tmp_path, model).check(2e-6, source=X).operators == ["ai.lowbit.MatMul"]
+    assert build(tmp_path, model, exact=True).check(2e-6, source=X).operators == ["ai.lowbit.MatMul"]
 
 
 @pytest.mark.parametrize(

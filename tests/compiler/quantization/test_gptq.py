@@ -134,7 +134,7 @@ def test_tiny_weights_that_meet_huge_inputs_get_the_wider_fp8_range(tmp_path):
 
 
 @pytest.mark.parametrize("calibration", [None, {"x": np.arange(100)}])
-def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path, calibration):
+def test_a_table_tied_to_the_output_layer_stays_int8(tmp_path, calibration):
     model = parse(
         """g (int64[n] x) => (float[n, 100] y) {
             e = Gather(table, x)  h = MatMul(e, W)  y = Gemm<transB=1>(h, table)
@@ -143,7 +143,7 @@ def test_a_table_tied_to_the_output_layer_stays_fp8(tmp_path, calibration):
         W=normal(64, 64),
     )
     compiled = build(tmp_path, model, "int4", calibration=calibration).check(x=np.arange(100))
-    assert compiled.formats == ["e4m3fnuz", "int4"]
+    assert compiled.formats == ["int8", "int4"]
     assert "tied" in compiled.layers["table"].reason
 
 

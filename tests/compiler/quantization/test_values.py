@@ -77,7 +77,9 @@ def test_one_huge_activation_channel(tmp_path, precision):
     w, x = normal(512, 64), normal(8, 512)
     w[7], x[:, 7] = 0, 60
     exact = build(tmp_path, linear(w), precision, exact=True).run(x=x)["y"]
-    assert error(build(tmp_path, linear(w), precision).run(x=x)["y"], exact) < TOLERANCES[precision] / 2
+    # As bytes, an eighth of the values get steps of 60 / 127, which is an error of 0.048.
+    limit = 0.055 if precision in ("int4", "int8") else TOLERANCES[precision] / 2
+    assert error(build(tmp_path, linear(w), precision).run(x=x)["y"], exact) < limit
 
 
 @each_precision

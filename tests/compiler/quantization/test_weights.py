@@ -32,7 +32,7 @@ def test_a_tied_table_is_stored_once(tmp_path, precision, head):
     table = normal(96, 64)
     model = parse(f"g (int64[n] i) => (float[n, 96] y) {{ h = Gather(E, i) {head} }}", E=table, F=table.T)
     compiled = build(tmp_path, model, precision).check(i=np.array([0, 95, -1, 7]))
-    assert compiled.formats == [FORMATS["fp8" if precision == "int4" else precision]]
+    assert compiled.formats == [FORMATS["int8" if precision == "int4" else precision]]
     assert compiled.operators == ["ai.lowbit.Gather", "ai.lowbit.MatMul"]
 
 
@@ -180,9 +180,10 @@ def test_gather_indices(tmp_path, precision, index_type):
         ((24, 16, 2, 4), '<auto_pad = "SAME_UPPER">', None),
         ((24, 16, 2, 4), '<auto_pad = "SAME_LOWER">', None),
         ((24, 16, 3, 3), '<auto_pad = "VALID">', None),
-        ((24, 16, 3, 3), '<auto_pad = "SAME_UPPER", strides = [2, 2]>', "padding"),
-        ((24, 16, 3, 3), "<group = 2>", "grouped"),
-        ((24, 3, 3, 3), "", "input channels"),
+        ((24, 16, 3, 3), '<auto_pad = "SAME_UPPER", strides = [2, 2]>', None),
+        ((24, 16, 1, 1), '<auto_pad = "SAME_UPPER", strides = [2, 2]>', "padding"),
+        ((24, 16, 3, 3), "<group = 2>", None),
+        ((24, 3, 3, 3), "", None),
         ((24, 16, 3), "", "1-D"),
         ((24, 16, 2, 2, 2), "", "3-D"),
     ],
