@@ -48,6 +48,12 @@ def test_its_answers(path, tmp_path, way):
         assert error(answers[f"y_{name}"], expected) < (0.02 if name == "fast" else 1e-6), name
 
 
+def test_its_fp16_products_stay_in_floats_as_its_report_says(tmp_path):
+    path = format_1.write(tmp_path / "inexact.lowbit", format_1.GRAPH.replace("exact = 1", "exact = 0"))
+    assert not read_report(open_bundle(path)).fp16_as_integers
+    assert error(lowbit.Runner(path).run(FEEDS)["y_fp16"], expected_answers()["fp16"]) < 1e-6
+
+
 def test_its_report_and_variables(path):
     bundle = open_bundle(path)
     report = read_report(bundle)

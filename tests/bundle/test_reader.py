@@ -62,8 +62,8 @@ def test_changed_bytes_are_refused_or_change_nothing(good, bad):
 
 
 def test_a_newer_format_asks_for_an_upgrade(good, bad):
-    rewrite(good, bad, lambda manifest: manifest.update(format_version=2, inputs="of a new kind"))
-    with pytest.raises(BundleError, match=r"bad\.lowbit has bundle format 2.*upgrade lowbit"):
+    rewrite(good, bad, lambda manifest: manifest.update(format_version=99, inputs="of a new kind"))
+    with pytest.raises(BundleError, match=r"bad\.lowbit has bundle format 99.*upgrade lowbit"):
         open_bundle(bad)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST_MEMBER = "manifest.json"
 GRAPH_MEMBER = "graph.onnx"
