@@ -1,64 +1,28 @@
-"""MatMul, Conv and Gather against float64 NumPy, on weights that ml_dtypes and NumPy decode."""
+"""MatMul and Gather against float64 NumPy."""
 
-import math
-
-import ml_dtypes
 import numpy as np
 import pytest
 
+from kernels.oracle import (
+    ACTIVATIONS,
+    ALPHA,
+    BETA,
+    FP8,
+    FP16,
+    FP16_ON_INTEGERS,
+    decoded,
+    describe,
+    error,
+    every_format,
+    label,
+    main_formats,
+    normal,
+    tolerance,
+)
 from lowbit.errors import InferenceError, ModelError
 from lowbit.formats.base import Grid, Matrix
 from lowbit.formats.registry import find_format
 from lowbit.kernels.library import helper_threads
-
-FP8 = ["e4m3fnuz", "e4m3fn", "e5m2fnuz", "e5m2"]
-FORMATS = [
-    find_format("fp16"),
-    *(find_format(name) for name in FP8),
-    *(find_format("int4", size) for size in (16, 32, 64, 128, 256)),
-]
-MAIN = [find_format("fp16"), find_format("e4m3fnuz"), find_format("int4", 64)]
-every_format = pytest.mark.parametrize("format", FORMATS, ids=lambda e: f"{e.name}-{e.group_size}")
-main_formats = pytest.mark.parametrize("format", MAIN, ids=lambda e: e.name)
-
-
-def decoded(matrix):
-    if matrix.format.name == "int4":
-        groups = (
-            matrix.codes.reshape(*matrix.grid.scale.shape[:2], -1) * matrix.grid.scale.astype(float)
-            + matrix.grid.bias
-        )
-        return groups.reshape(matrix.codes.shape)[:, : matrix.depth]
-    codes = matrix.codes
-    if matrix.format.name != "fp16":
-        codes = codes.view(getattr(ml_dtypes, f"float8_{matrix.format.name}"))
-    return codes.astype(float)[:, : matrix.depth] / 2.0 ** matrix.grid.scale.astype(float)
-
-
-def describe(matrix):
-    format = matrix.format
-    return {
-        "format": format.name,
-        "group_size": format.group_size,
-        "columns": len(matrix.codes),
-        "depth": matrix.depth,
-    }
-
-
-def normal(rng, *shape):
-    return rng.standard_normal(shape, np.float32)
-
-
-def tolerance(format, exact=False):
-    """Relative L2: float32 sums, 12-bit activations, or 8-bit activations."""
-    if exact or format.name in ("fp16", "e5m2", "e5m2fnuz"):
-        return 2e-6
-    return 1.5e-2 if format.name == "int4" else 1.5e-3
-
-
-def error(actual, expected):
-    assert actual.shape == expected.shape
-    return np.linalg.norm(actual - expected) / np.linalg.norm(expected)
 
 
 @every_format
@@ -120,20 +84,16 @@ def test_the_largest_sums_do_not_overflow(run_op, sign):
         assert error(run_op("MatMul", x, matrix.pack(), **describe(matrix)), x @ decoded(matrix).T) < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("activation", "function"),
-    [
-        ("relu", lambda x: max(x, 0)),
-        ("gelu", lambda x: x * math.erfc(-x / math.sqrt(2)) / 2),
-        ("gelu_tanh", lambda x: x * (1 + math.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
-    ],
-)
-def test_bias_residual_and_activation(run_op, rng, activation, function):
-    matrix = find_format("fp16").quantize(np.ones((19, 1), np.float32))
-    x = np.append(np.linspace(-9, 9, 400), [-1e30, 1e30, -200, 200]).astype(np.float32)[:, None]
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_bias_residual_and_activation(run_op, rng, activation):
+    matrix = FP16.quantize(np.ones((19, 1), np.float32))
+    extremes = [-1e30, 1e30, -200, 200, -88, 88, np.nan, np.inf, -np.inf]
+    x = np.append(np.linspace(-9, 9, 400), extremes).astype(np.float32)[:, None]
     bias, residual = normal(rng, 19), normal(rng, len(x), 19)
-    y = run_op("MatMul", x, matrix.pack(), bias, residual, activation=activation, **describe(matrix))
-    expected = np.vectorize(function, otypes=[float])((x + bias + residual).astype(float))
+    attributes = describe(matrix) | {"activation": activation, "alpha": ALPHA, "beta": BETA}
+    with np.errstate(invalid="ignore"):
+        expected = ACTIVATIONS[activation]((x + bias + residual).astype(float))
+    y = run_op("MatMul", x, matrix.pack(), bias, residual, **attributes)
     np.testing.assert_allclose(y, expected, rtol=1e-6, atol=1e-6)
 
 
@@ -164,7 +124,7 @@ def test_nan_and_infinity_reach_their_own_rows(run_op, rng, format):
 
 
 @main_formats
-@pytest.mark.parametrize("magnitude", [1e-35, 1e-20, 1e20, 1e33])
+@pytest.mark.parametrize("magnitude", [1e-35, 1e-20, 1e-12, 1e17, 1e20, 1e33])
 def test_activations_of_any_magnitude(run_op, rng, format, magnitude):
     matrix, x = format.quantize(normal(rng, 20, 100)), normal(rng, 3, 100) * np.float32(magnitude)
     assert error(run_op("MatMul", x, matrix.pack(), **describe(matrix)), x @ decoded(matrix).T) < tolerance(
@@ -180,36 +140,13 @@ def test_one_huge_activation_does_not_drown_the_rest(run_op, rng, format):
     assert error(run_op("MatMul", x, matrix.pack(), **describe(matrix)), x @ decoded(matrix).T) < 1e-5
 
 
-def test_one_huge_weight_does_not_drown_its_column(run_op, rng):
+@pytest.mark.parametrize("format", [find_format("e4m3fnuz"), FP16_ON_INTEGERS], ids=label)
+def test_one_huge_weight_does_not_drown_its_column(run_op, rng, format):
     w, x = normal(rng, 40, 128), normal(rng, 4, 128)
     w[20, 9], x[:, 9] = 30000, 0
-    matrix = find_format("e4m3fnuz").quantize(w)
+    matrix = format.quantize(w)
     y = run_op("MatMul", x, matrix.pack(), **describe(matrix))
     assert error(y[:, 20], x @ decoded(matrix)[20]) < 1e-5
-
-
-@main_formats
-@pytest.mark.parametrize(
-    ("kernel", "strides", "dilations", "pads"),
-    [
-        ((3, 3), (1, 1), (1, 1), (1, 1, 1, 1)),
-        ((1, 1), (2, 2), (1, 1), (0, 0, 0, 0)),
-        ((2, 3), (2, 1), (1, 2), (0, 3, 2, 1)),
-    ],
-)
-def test_conv(run_op, rng, format, kernel, strides, dilations, pads):
-    matrix, x = format.quantize(normal(rng, 21, math.prod(kernel) * 64)), normal(rng, 2, 11, 9, 64)
-    padded = np.pad(x, ((0, 0), pads[::2], pads[1::2], (0, 0)))
-    spans = [(size - 1) * step + 1 for size, step in zip(kernel, dilations, strict=True)]
-    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, (1, 2))
-    windows = windows[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]]
-    expected = np.einsum("byxcij,nijc->byxn", windows, decoded(matrix).reshape(21, *kernel, 64))
-    window = {"kernel_shape": kernel, "strides": strides, "dilations": dilations, "pads": pads}
-    y = run_op("Conv", x, matrix.pack(), **window, **describe(matrix))
-    assert error(y, expected) < tolerance(format)
-    np.testing.assert_array_equal(
-        run_op("Conv", x[1:], matrix.pack(), threads=2, **window, **describe(matrix)), y[1:]
-    )
 
 
 @every_format
