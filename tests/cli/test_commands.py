@@ -51,7 +51,7 @@ def test_inspect_json(cli):
 
 
 def test_export(cli):
-    cli("compile model.onnx -o m.lowbit --variable W1")
+    cli("compile model.onnx -o m.lowbit --variable W1 --exact")
     assert "['W1'] became constants" in cli("export m.lowbit -o new/out.onnx").out
     feeds = {"x": normal(3, 64)}
     assert_same(stock("new/out.onnx", feeds), lowbit.Runner("m.lowbit").run(feeds), 1e-6)

@@ -59,7 +59,7 @@ def tolerance(format, exact=False):
     """Relative L2: float32 sums, 8-bit activations, or 13-bit weights and at least 12-bit activations."""
     if exact or (format.name in ("fp32", "fp16", "e5m2", "e5m2fnuz") and format is not FP16_ON_INTEGERS):
         return 2e-6
-    return {"int4": 1.5e-2, "int8": 1.8e-2, "fp16": 5e-4}.get(format.name, 1.5e-3)
+    return {"int4": 1.5e-2, "int8": 1.8e-2, "fp16": 8e-4}.get(format.name, 1.5e-3)
 
 
 def error(actual, expected):

@@ -20,10 +20,10 @@ INLINE void reduce_channels(const lb_channelwise *c, lb_reduction reduction, con
                             size_t count) {
 #define EACH_VECTOR UNROLLED for (size_t v = 0; v < vectors; v++)
 #define LOAD(pointer) load_some((pointer) + v * LB_PANEL, count, 0.0f)
-    floats y[MOST_VECTORS];
+    floats y[MOST_VECTORS], totals[MOST_VECTORS] = {0};
     EACH_VECTOR y[v] =
         reduction == LB_WEIGHTED_SUM ? LOAD(p->bias) : splat(reduction == LB_MAXIMUM ? -INFINITY : 0.0f);
-    for (size_t i = 0; i < p->height; i++)
+    for (size_t i = 0; i < p->height; i++) {
         for (size_t j = 0; j < p->width; j++) EACH_VECTOR {
                 const floats x = LOAD(p->input + i * p->input_strides[0] + j * p->input_strides[1]);
                 if (reduction == LB_WEIGHTED_SUM)
@@ -32,8 +32,11 @@ INLINE void reduce_channels(const lb_channelwise *c, lb_reduction reduction, con
                 else
                     y[v] = reduction == LB_MAXIMUM ? with_nans_of(greater(x, y[v]), x) : add(y[v], x);
             }
+        /* A mean adds each row by itself. One running sum would drift by 1% over a million pixels. */
+        if (reduction == LB_MEAN) EACH_VECTOR totals[v] = add(totals[v], y[v]), y[v] = splat(0.0f);
+    }
     EACH_VECTOR {
-        if (reduction == LB_MEAN) y[v] = mul(y[v], splat(p->mean_factor));
+        if (reduction == LB_MEAN) y[v] = mul(totals[v], splat(p->mean_factor));
         if (reduction == LB_WEIGHTED_SUM)
             y[v] = activate(c->activation, p->residual ? add(y[v], LOAD(p->residual)) : y[v]);
         store_some(p->output + v * LB_PANEL, count, y[v]);
