@@ -98,7 +98,8 @@ def _pool(builder: Builder, node: ir.Node) -> ir.Value | None:
             attribute(node, "count_include_pad"),
         )
         # With ceil_mode, a window can overhang the padding too, and that part would not count.
-        if window is None or (counts_pads and window.get("ceil_mode")):
+        # A dilated one can miss the image altogether, which has no agreed result.
+        if window is None or (counts_pads and window.get("ceil_mode")) or window["dilations"] != [1, 1]:
             return None
         reduction = "max" if node.op_type == "MaxPool" else "mean_with_padding" if counts_pads else "mean"
         attributes = window | {"reduction": reduction}

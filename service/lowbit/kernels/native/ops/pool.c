@@ -15,6 +15,7 @@ static ort_status *create(const ort_node *node, void *out) {
     int reduction;
     LB_TRY(lb_choice_attribute(node, "reduction", reductions, &reduction));
     self->reduction = (lb_reduction)(LB_MAXIMUM + reduction);
+    self->attributes.may_overhang = true;
     self->whole_image = lb_int_attribute(node, "whole_image", 0) != 0;
     return self->whole_image ? NULL : lb_read_window(node, &self->attributes);
 }

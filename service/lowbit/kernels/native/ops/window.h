@@ -11,6 +11,7 @@ typedef struct {
     size_t pads[4];
     int auto_pad;
     bool ceil_mode;
+    bool may_overhang; /* as ONNX Runtime's pools do, take an image a little smaller than the window */
 } lb_window_attributes;
 
 static inline ort_status *lb_read_window(const ort_node *node, lb_window_attributes *out) {
@@ -36,12 +37,15 @@ static inline ort_status *lb_fit_window(const lb_window_attributes *a, lb_tensor
             before = (total + (a->auto_pad == LB_SAME_LOWER)) / 2;
             after = total - before;
         }
-        const size_t padded = before + size + after + (a->ceil_mode ? stride - 1 : 0);
-        if (padded < span) return lb_refuse("the image is smaller than the window");
-        size_t count = (padded - span) / stride + 1;
-        if (a->ceil_mode && (count - 1) * stride >= before + size) count--;
+        const size_t padded = before + size + after;
+        const int64_t room = (int64_t)padded - (int64_t)span, step = (int64_t)stride;
+        int64_t count = (room + (a->ceil_mode && room > 0 ? step - 1 : 0)) / step + 1;
+        if (a->ceil_mode && (count - 1) * step >= (int64_t)(before + size)) count--;
+        if (count < 0 || (room < 0 && !a->may_overhang))
+            return lb_refuse("the image is smaller than the window");
+        if (room < 0) w->kernel[axis] = lb_ceil_div(padded, w->dilations[axis]);
         w->pads_before[axis] = before;
-        images->dims[1 + axis] = (int64_t)(w->output[axis] = count);
+        w->output[axis] = (size_t)(images->dims[1 + axis] = count);
     }
     return NULL;
 }
