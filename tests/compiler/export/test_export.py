@@ -12,6 +12,7 @@ from bundle.editing import read_members, rewrite
 from lowbit.bundle.reader import open_bundle
 from lowbit.compiler import export
 from lowbit.compiler.export.operators import MEANINGS
+from support.convolutional import ACTIVATIONS, CONSTANTS, mobile_net
 from support.models import COMPRESSED, assert_same, branches, build, linear, normal, parse, stock, two_layers
 
 X = normal(5, 64)
@@ -47,6 +48,7 @@ def test_every_native_operator_has_a_meaning():
         ({"precision": "fp32"}, 1.01),
         ({"precision": "fp16"}, 0.51),
         *(({"precision": "fp8", "fp8_format": name}, 0.27) for name in FP8),
+        ({"precision": "int8"}, 0.275),
         *(({"precision": "int4", "group_size": size}, 0.14 + 1.1 / size) for size in (16, 64, 256)),
     ],
     ids=str,
@@ -85,6 +87,45 @@ def test_convolutions(tmp_path, precision):
 
 
 @each_precision
+def test_a_mobile_network(tmp_path, precision):
+    compiled = build(tmp_path, mobile_net(), precision, exact=True)
+    check(compiled, "Conv", "Pool", tolerance=5e-6, x=normal(2, 3, 21, 18))
+
+
+@pytest.mark.parametrize(
+    ("body", "opset"),
+    [
+        *((body, 19) for body in ACTIVATIONS),
+        ("y = Clip<min = -0.5, max = 2.0>(c)", 10),
+        ("y = GlobalMaxPool(c)", 8),
+        ("y = ReduceMean<axes = [2, 3], keepdims = 0>(c)", 8),
+        ('y = MaxPool<kernel_shape = [2, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(c)', 8),
+        ("y = AveragePool<kernel_shape = [3, 3], pads = [1, 0, 2, 1], count_include_pad = 1>(c)", 8),
+        ("y = AveragePool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(c)", 10),
+    ],
+)
+def test_fused_activations_and_pools_at_their_own_opsets(tmp_path, body, opset):
+    y_shape = "n, 16" if "keepdims" in body else "n, 16, ?, ?"
+    text = f"g (float[n, 16, 7, 6] x) => (float[{y_shape}] y) {{ c = Conv(x, W)  {body} }}"
+    model = parse(text, opset, W=normal(16, 16, 1, 1) / 2, **CONSTANTS)
+    compiled = build(tmp_path, model, exact=True, skip_pass="opset_upgrade")
+    assert set(compiled.operators) <= {"Transpose", "Flatten", "ai.lowbit.Conv", "ai.lowbit.Pool"}
+    check(compiled, x=normal(2, 16, 7, 6))
+
+
+def test_a_weight_that_is_decoded_at_load(tmp_path):
+    model = parse("g (float[n, 24, 9] x) => (float[n, 32, 7] y) { y = Conv(x, W) }", W=normal(32, 24, 3))
+    check(build(tmp_path, model, "int8"), "Decode", x=normal(2, 24, 9))
+
+
+@pytest.mark.parametrize("depth", [17, 64, 65, 128])
+def test_int8_groups_of_any_depth(tmp_path, depth):
+    compiled = build(tmp_path, linear(normal(depth, 32)), "int8", exact=True)
+    assert compiled.formats == ["int8"]
+    check(compiled, tolerance=0, x=np.eye(depth, dtype="f4"))
+
+
+@each_precision
 def test_a_tied_table_is_still_stored_once(tmp_path, precision):
     text = "g (int32[n] i) => (float[n, 960] y) { h = Gather(E, i) T = Transpose(E) y = MatMul(h, T) }"
     compiled = build(tmp_path, parse(text, E=normal(960, 64)), precision, exact=True)
@@ -111,7 +152,7 @@ def test_attention(tmp_path, guard, masked):
     check(build(tmp_path, model), "Attention", **feeds)
 
 
-@pytest.mark.parametrize("precision", ["fp8", "int4"])
+@pytest.mark.parametrize("precision", ["fp8", "int8", "int4"])
 @pytest.mark.parametrize(("opset", "skipped"), [(13, None), (13, "opset_upgrade"), (8, "opset_upgrade")])
 def test_layer_norm_and_ragged_weights_at_old_opsets(tmp_path, precision, opset, skipped):
     model = parse(
@@ -153,10 +194,11 @@ def test_fp8_activations_at_an_old_opset_are_refused(tmp_path):
     assert list(tmp_path.iterdir()) == [compiled.path]
 
 
-def test_a_fast_bundle_exports_as_an_exact_one(tmp_path):
+@each_precision
+def test_a_fast_bundle_exports_as_an_exact_one(tmp_path, precision):
     text = "g (float[n, 64] x) => (float[n, 32] y) { a = MatMul(x, A) b = MatMul(x, B) y = Mul(a, b) }"
     model = parse(text, A=normal(64, 32), B=normal(64, 32, seed=1))
-    fast, exact = (build(tmp_path, model, "int4", exact=exact) for exact in (False, True))
+    fast, exact = (build(tmp_path, model, precision, exact=exact) for exact in (False, True))
     assert "ai.lowbit.RoundRows" in fast.operators
     assert_same(stock(exported(fast.path), {"x": X}), exact.run(x=X), 2e-6)
 
