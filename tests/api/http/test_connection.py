@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import http.client
+import json
 import socket
 from unittest import mock
 
@@ -14,7 +15,7 @@ from lowbit.api.http.connection import limited_connection
 from lowbit.api.http.reply import Reply
 from lowbit.serving.settings import ConnectionLimits
 from support import bundles
-from support.server import Answer, Server, connections_of, form, wait_for
+from support.server import Answer, Server, connections_of, envelope, form, wait_for
 
 LIVE = "/v2/health/live"
 
@@ -115,3 +116,28 @@ def test_an_upload_that_is_too_large_or_stalls_leaves_nothing(server, method, ro
     send(start, **{"Content-Length": "1000"}).expect(408, "body_timeout")
     assert not list(server.data_dir.glob("staging/[!.]*"))
     assert not server.index("m")
+
+
+@pytest.mark.parametrize("protocol", [b"h2c", b"websocket"])
+@pytest.mark.parametrize("piece_bytes", [1, 50, 10_000])
+def test_an_offer_to_upgrade_is_served_as_http_1_with_its_body(server, protocol, piece_bytes):
+    def request(size, chunked):
+        body = json.dumps(envelope({"size": [size]})).encode()
+        head = b"POST /v2/models/ones/infer HTTP/1.1\r\nHost: localhost\r\nUpgrade: %b\r\n" % protocol
+        head += b"Connection: Upgrade, HTTP2-Settings\r\nHTTP2-Settings: AAMAAABk\r\n"
+        if chunked:
+            return head + b"Transfer-Encoding: chunked\r\n\r\n%x\r\n%b\r\n0\r\n\r\n" % (len(body), body)
+        return head + b"Content-Length: %d\r\n\r\n%b" % (len(body), body)
+
+    data = request(1, False) + request(2, True) + request(3, False)
+    with raw(server, b"") as peer, peer.makefile("rb") as replies:
+        for start in range(0, len(data), piece_bytes):
+            peer.sendall(data[start : start + piece_bytes])
+        for size in (1, 2, 3):
+            assert replies.readline().startswith(b"HTTP/1.1 200")
+            length = int(http.client.parse_headers(replies)["Content-Length"])
+            assert json.loads(replies.read(length))["outputs"][0]["data"] == [1] * size
+
+
+def test_connect_is_refused(server):
+    answer_to(server, b"CONNECT localhost:1 HTTP/1.1\r\n\r\n").expect(400, "invalid_input")

@@ -1,11 +1,14 @@
 """uvicorn's HTTP connection, with the limits that it lacks: header size, stalled peers and connection count.
 
+It also serves a request that offers another protocol as plain HTTP/1.1, where uvicorn would lose its body.
 This relies on uvicorn's internals, so pyproject.toml bounds its version and test_connection.py checks it.
 """
 
 import asyncio
+import sys
 from typing import Any, ClassVar, cast
 
+import httptools
 from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
@@ -28,6 +31,7 @@ class Connection(HttpToolsProtocol):
     _refusal: LowbitError | None = None
     _stall: tuple[Any, ...] | None = None
     _stalled_seconds = 0.0
+    _upgrade_offset: int | None = None  # where the parser stopped in the data, after a head with an upgrade
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -45,8 +49,28 @@ class Connection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
+        while self._upgrade_offset is not None:
+            rest, self._upgrade_offset = memoryview(data)[self._upgrade_offset :], None
+            data = self._decline_upgrade() + rest
+            self._head_bytes = len(data)
+            super().data_received(data)
         if self._head_bytes > self.limits.max_header_bytes:
             self._refuse(self._too_large())
+
+    def _should_upgrade(self) -> bool:
+        """Makes uvicorn leave a request with any Upgrade header to ``handle_websocket_upgrade``."""
+        return self.scope["method"] != "CONNECT"
+
+    def handle_websocket_upgrade(self) -> None:
+        (self._upgrade_offset,) = cast(httptools.HttpParserUpgrade, sys.exception()).args
+
+    def _decline_upgrade(self) -> bytes:
+        """Starts a new parser, and returns the last head without its Upgrade, to be parsed again."""
+        parser, self.parser = self.parser, httptools.HttpRequestParser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does
+        start = b"%b %b HTTP/%b" % (parser.get_method(), self.url, parser.get_http_version().encode())
+        headers = [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        return b"\r\n".join([start, *headers, b"", b""])
 
     def on_headers_complete(self) -> None:
         if self._head_bytes > self.limits.max_header_bytes:  # they may be mostly body
