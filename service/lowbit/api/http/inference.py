@@ -24,6 +24,6 @@ async def infer(exchange: Exchange, model: ServedModel) -> Reply:
 async def read_request(exchange: Exchange, inference: Inference) -> tuple[Envelope, Tensors]:
     """Admits the request before reading its body, and checks it before decoding its tensors."""
     charge = inference.admit(exchange.declared_bytes()).charge
-    envelope = await read_envelope(exchange, charge)
+    envelope = await read_envelope(exchange, charge, inference.model)
     inference.check(envelope.inputs, envelope.requested, envelope.parameters)
     return envelope, await decode_tensors(envelope, charge)

@@ -6,10 +6,12 @@ from typing import Any
 
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.reply import JSON_TYPE, Reply
+from lowbit.api.http.wire.raw_request import parse_raw
 from lowbit.api.http.wire.request import Envelope, parse_envelope
 from lowbit.api.http.wire.response import encode_response
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.batching import Tensors
+from lowbit.serving.models.served_model import ServedModel
 
 _JSON_LENGTH = b"inference-header-content-length"
 _BINARY_TYPE = (b"content-type", b"application/octet-stream")
@@ -18,8 +20,13 @@ _INLINE_TEXT_BYTES = 128 << 10
 _INLINE_VALUES = 32 << 10
 
 
-async def read_envelope(exchange: Exchange, charge: Callable[[int], None] = lambda _: None) -> Envelope:
-    """Parses a request, charging its bytes. Content-Type is ignored: clients send none, or a wrong one."""
+async def read_envelope(
+    exchange: Exchange, charge: Callable[[int], None] = lambda _: None, model: ServedModel | None = None
+) -> Envelope:
+    """Parses a request, charging its bytes. Content-Type is ignored: clients send none, or a wrong one.
+
+    A request for a ``model`` may also be a raw tensor.
+    """
     json_bytes = exchange.size_header(_JSON_LENGTH)
     body: bytes | bytearray = b""
     async for piece in exchange.stream_body():
@@ -29,6 +36,8 @@ async def read_envelope(exchange: Exchange, charge: Callable[[int], None] = lamb
         body += piece
     if json_bytes is None:
         json_bytes = len(body)
+    elif json_bytes == 0 and model is not None:
+        return parse_raw(model.manifest.inputs, model.batching is not None, body, exchange.limits)
     elif not 0 < json_bytes <= len(body):
         raise InvalidInputError(
             f"Inference-Header-Content-Length is {json_bytes} in a body of {len(body)} bytes; set it to the"

@@ -130,7 +130,7 @@ def _read_input(entry: _RawInput, binary: memoryview, limits: RequestLimits) -> 
     if dtype is None:
         raise InvalidInputError(f"Input {name!r} has datatype {entry.datatype!r}; use one of {list(DTYPES)}.")
     shape = _field(entry.shape, _SHAPE, "shape")
-    _check_size(name, dtype, shape, limits)
+    check_size(name, dtype, shape, limits)
     parameters = _field(entry.parameters, _PARAMETERS, "parameters") or {}
     size_bytes = parameters.pop("binary_data_size", None)
     if parameters:
@@ -147,7 +147,7 @@ def _read_input(entry: _RawInput, binary: memoryview, limits: RequestLimits) -> 
     return Input(dtype, shape, binary[:size_bytes], True)
 
 
-def _check_size(name: str, dtype: np.dtype, shape: tuple[int, ...], limits: RequestLimits) -> None:
+def check_size(name: str, dtype: np.dtype, shape: tuple[int, ...], limits: RequestLimits) -> None:
     if len(shape) > limits.max_tensor_rank:
         raise InvalidInputError(
             f"Input {name!r} has {len(shape)} dimensions and the limit is {limits.max_tensor_rank};"
