@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import time
 
 import numpy as np
 import psutil
@@ -178,3 +179,42 @@ def test_a_load_repairs_a_version_whose_private_copy_was_deleted(tmp_path):
         wait_for(lambda: server.get("/v2/models/lookup/ready").status == 503)
         server.change("lookup", "load").ok()
         assert server.infer("lookup", lookup_feeds(1))["y"] == TABLE[1]
+
+
+def share_a_step(server, *requests):
+    """Sends (feeds, parameters) pairs so that the only worker takes them together."""
+    server.infer("lookup", lookup_feeds(0)).ok()
+    wait_for(lambda: server.metric("lowbit_workers") == 1)
+    (worker,) = server.workers()
+    worker.suspend()
+    first = server.begin_infer("lookup", lookup_feeds(0))
+    wait_for(lambda: server.metric("lowbit_requests_in_progress") == 1)
+    connections = [server.begin_infer("lookup", feeds, parameters=each) for feeds, each in requests]
+    wait_for(lambda: server.metric("lowbit_queued_requests") == len(requests))
+    worker.resume()
+    server.finish(first).ok()
+    return worker, connections
+
+
+@pytest.mark.parametrize(("leaves_by", "index"), [("deadline", 0), ("hang-up", 0), ("hang-up", [0, 0])])
+def test_a_request_behind_an_endless_one_is_answered_when_that_caller_leaves(tmp_path, leaves_by, index):
+    with serve_lookup(tmp_path, "--workers", 1, "--stuck-seconds", 0.3) as server:
+        timeout = {"timeout": 1_000_000} if leaves_by == "deadline" else {}
+        worker, (endless, healthy) = share_a_step(
+            server, (lookup_feeds(index, FOREVER), timeout), (lookup_feeds(7), {})
+        )
+        if leaves_by == "deadline":
+            server.finish(endless).expect(504, "deadline_exceeded")
+        endless.close()
+        assert server.finish(healthy)["y"] == TABLE[7]
+        wait_for(lambda: is_gone(worker) and len(server.workers()) == 1)
+
+
+def test_a_worker_is_not_killed_while_a_caller_waits_for_it(single):
+    slow_feeds = lookup_feeds(0, FOREVER)
+    worker, (slow, brief) = share_a_step(single, (slow_feeds, {}), (lookup_feeds(1), {"timeout": 1_000_000}))
+    single.finish(brief).expect(504, "deadline_exceeded")
+    time.sleep(1)  # three times --stuck-seconds
+    assert not is_gone(worker)
+    slow.close()
+    wait_for(lambda: is_gone(worker))

@@ -41,6 +41,8 @@ class Pool:
         self.config = config
         self.ready: set[Worker] = set()
         self.deaths = 0
+        self.stalled = 0
+        """Workers that may be stuck. The pool may grow past its size by this many."""
         self.down_reason: str | None = None
         """Set while workers keep dying. The pool goes on trying, and clears it when one loads."""
         self._listener = listener
@@ -79,6 +81,8 @@ class Pool:
 
     def release(self, worker: Worker) -> None:
         self._failures = 0
+        if len(self.ready) > self.config.max_workers and self._surplus() > 0:
+            worker.dismiss()
         if not worker.dismissed:
             worker.idle_since = time.monotonic()
             self._idle.append(worker)
@@ -86,7 +90,8 @@ class Pool:
     def grow(self) -> None:
         """Adds a worker, unless the pool is full, is already starting one, or has just failed to."""
         if (
-            self.config.min_workers <= len(self.ready) == len(self._workers) < self.config.max_workers
+            self.config.min_workers <= len(self.ready) == len(self._workers)
+            and self._surplus() < 0
             and time.monotonic() >= self._grow_after
         ):
             self._add()
@@ -95,6 +100,9 @@ class Pool:
         """Switches all later steps to these variable files, and waits until no worker needs the old ones."""
         self._variables = UseVariables(dict(paths))
         await asyncio.gather(*[worker.ask(self._variables) for worker in self._connected])
+
+    def _surplus(self) -> int:
+        return sum(not worker.dismissed for worker in self.ready) - self.config.max_workers - self.stalled
 
     def _replenish(self) -> None:
         self._restart_timer = None

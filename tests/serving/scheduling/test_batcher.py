@@ -113,3 +113,17 @@ def test_a_strategy_with_one_key_mixes_lengths_up_to_its_own_token_limit():
     batcher = Batcher(AnyLength([TensorSpec("x", "int64", ("n", "tokens"))]), 32, batches_per_step=4)
     a, b, c, d = (add(batcher, width=width) for width in (3, 7, 2, 5))
     assert batcher.take_step(99) == [[a, b], [c, d]]
+
+
+@pytest.mark.parametrize("rows", [1, 4, 32])
+def test_a_request_is_overtaken_only_up_to_the_limit_however_long_the_flood(rows):
+    batcher = Batcher(ROWS, max_batch_rows=rows, batches_per_step=4, max_overtakes=50)
+    patient = add(batcher)
+    for _ in range(100):
+        batcher.note_late_answer(Request({}, (), Future(), 0, 1), runs_waited=100)
+    served = []
+    for _ in range(100):
+        for _ in range(40):
+            add(batcher)
+        served += [request for batch in batcher.take_step(20) for request in batch]
+    assert served.index(patient) == 50

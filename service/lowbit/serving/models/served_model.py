@@ -54,7 +54,8 @@ class ServedModel:
             idle_seconds=settings.idle_seconds,
             load_timeout_seconds=settings.load_timeout_seconds,
         )
-        batcher = Batcher(self.batching, settings.max_batch_size, settings.batches_per_step)
+        max_overtakes = queue.max_queue_requests // 2
+        batcher = Batcher(self.batching, settings.max_batch_size, settings.batches_per_step, max_overtakes)
         self.dispatcher = Dispatcher(config, batcher, settings, self.metrics, active)
         self.pool = self.dispatcher.pool
         values = VariableStore(data_dir, self.name, self.bundle.digest)

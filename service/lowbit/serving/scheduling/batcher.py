@@ -4,6 +4,7 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
+from itertools import islice, takewhile
 
 from lowbit.runtime.batching import Batching, Tensors
 
@@ -32,6 +33,8 @@ class Request:
     tokens: int = 0
     deaths: int = 0
     overtook: bool = False
+    overtakes_before: int = 0
+    """How many requests had overtaken others when this one arrived."""
 
 
 class _Queue:
@@ -77,7 +80,11 @@ class _Queue:
 class Batcher:
     """One model's queue. Without a batching strategy, every request runs alone."""
 
-    def __init__(self, batching: Batching | None, max_batch_rows: int, batches_per_step: int) -> None:
+    def __init__(
+        self, batching: Batching | None, max_batch_rows: int, batches_per_step: int, max_overtakes: int = 256
+    ) -> None:
+        """Under overload, at most ``max_overtakes`` newer requests are moved ahead of any one request."""
+        self._max_overtakes = max_overtakes
         self._batching = batching
         self._max_batch_tokens = batching.max_tokens if batching else 0
         self._max_batch_rows = max_batch_rows
@@ -86,7 +93,8 @@ class Batcher:
         self._foreground = _Queue()
         self._background = _Queue()
         self._background_passed_over = 0
-        self._overtakes = 0
+        self._overtakes_due = 0
+        self._overtakes_done = 0
         self._overtaking_batches = 1
 
     def __len__(self) -> int:
@@ -100,10 +108,11 @@ class Batcher:
         if self._batching is not None and (key := self._batching.key(request.feeds)) is not None:
             request.group = (request.outputs, key)
             request.rows, request.tokens = self._batching.cost(request.feeds)
+        request.overtakes_before = self._overtakes_done
         (self._background if request.background else self._foreground).add(request)
 
     def retry(self, request: Request) -> None:
-        """Requeues a dead worker's request to run first and alone, so a second death is its own fault."""
+        """Requeues a request whose worker died or stalled, to run first and alone, away from the cause."""
         request.group = None
         self._retries.add(request)
 
@@ -114,7 +123,7 @@ class Batcher:
         newest, which still have time, go first.
         """
         if not request.background and not request.overtook and self._foreground.waiting:
-            self._overtakes += OVERTAKES_FOR_A_LATE_ANSWER
+            self._overtakes_due += OVERTAKES_FOR_A_LATE_ANSWER
             fitting = min(runs_waited * OVERTAKING_SHARE_OF_A_WAIT, self._batches_per_step)
             self._overtaking_batches = max(1, int(fitting))
 
@@ -128,19 +137,29 @@ class Batcher:
         step: list[list[Request]] = []
         while not step and len(self):
             queue = self._choose_queue()
-            newest = queue is self._foreground and self._overtakes > 0
+            newest, room = False, max_requests
+            if queue is self._foreground and self._overtakes_due > 0:
+                newest, room = self._plan_overtaking(max_requests)
             max_batches = self._overtaking_batches if newest else self._batches_per_step
             if queue is not self._foreground:
                 max_batches = 1  # the most that a foreground request waits behind on a worker
-            while queue.waiting and len(step) < max_batches and max_requests > 0:
-                if batch := queue.take_batch(
-                    self._max_batch_rows, self._max_batch_tokens, max_requests, newest
-                ):
+            while queue.waiting and len(step) < max_batches and room > 0:
+                if batch := queue.take_batch(self._max_batch_rows, self._max_batch_tokens, room, newest):
                     step.append(batch)
-                    max_requests -= len(batch)
+                    room -= len(batch)
             if newest:
-                self._overtakes = max(0, self._overtakes - sum(map(len, step))) if queue.waiting else 0
+                taken = sum(map(len, step))
+                self._overtakes_done += taken
+                self._overtakes_due = max(0, self._overtakes_due - taken) if queue.waiting else 0
         return step
+
+    def _plan_overtaking(self, max_requests: int) -> tuple[bool, int]:
+        """Whether the newest go next, and how many requests. Any that are overtaken to the limit go first."""
+        waiting, limit = self._foreground.waiting, self._overtakes_done - self._max_overtakes
+        if (room := next(iter(waiting)).overtakes_before - limit) > 0:
+            return True, min(room, max_requests)
+        overdue = takewhile(lambda request: request.overtakes_before <= limit, islice(waiting, max_requests))
+        return False, len(list(overdue))
 
     def _choose_queue(self) -> _Queue:
         if self._retries.waiting:

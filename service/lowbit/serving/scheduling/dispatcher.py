@@ -24,6 +24,9 @@ _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.05
 _CHECKS_BEFORE_GROWING = 3
 _SPIN_SECONDS = 0.0003
+_LEAST_STALL_SECONDS = 0.25
+_STALL_IN_USUAL_RUNS = 3
+_USUAL_RUN_WEIGHT = 1 / 8  # of the latest batch, in the moving average
 
 
 @dataclass(slots=True)
@@ -31,6 +34,8 @@ class _Assignment:
     batches: deque[list[Request]]
     next_started_at: float
     """When the first of the unanswered batches began, as near as the server can tell."""
+    hedged: bool = False
+    """Its requests were queued again, in case the worker is stuck. The first answer to each counts."""
 
     def requests(self) -> Iterator[Request]:
         return chain.from_iterable(self.batches)
@@ -56,6 +61,7 @@ class Dispatcher:
         self._assignments: dict[Worker, _Assignment] = {}
         self._running_requests = 0
         self._last_was_quick = False
+        self._usual_run_seconds = 0.0
         self._dispatch_due = False
         self._checking = False  # only while there is work, so that an idle model uses no CPU
         self._checks_with_waiters = 0
@@ -91,6 +97,7 @@ class Dispatcher:
         assignment = self._assignments[worker]
         for result in results.batches:
             self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
+            self._usual_run_seconds += (result.compute_seconds - self._usual_run_seconds) * _USUAL_RUN_WEIGHT
             assignment.next_started_at += result.compute_seconds
             self._last_was_quick = result.compute_seconds < _SPIN_SECONDS
         if not assignment.batches:
@@ -100,8 +107,9 @@ class Dispatcher:
 
     def on_worker_lost(self, worker: Worker) -> None:
         assignment = self._assignments.pop(worker, None)
-        for request in assignment.requests() if assignment else ():
-            self._running_requests -= 1
+        requests = list(assignment.requests()) if assignment else []
+        self._running_requests -= len(requests)
+        for request in requests if assignment and not assignment.hedged else ():
             request.deaths += worker.read_everything and not worker.dismissed
             if request.deaths < 2:
                 self._batcher.retry(request)
@@ -186,17 +194,43 @@ class Dispatcher:
         self._batcher.drop_finished()
 
         for worker, assignment in self._assignments.items():
-            overdue_at = max(assignment.next_started_at, min(r.deadline for r in assignment.requests()))
-            if now > overdue_at + self._stuck_seconds and not worker.dismissed:
-                _log.warning(
-                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.config.label
-                )
-                worker.dismiss()
+            if not worker.dismissed:
+                self._check_worker(worker, assignment, now)
+        self.pool.stalled = sum(assignment.hedged for assignment in self._assignments.values())
+        self._dispatch()
 
         waiters = len(self._batcher) > 0 and not self.pool.has_idle
         self._checks_with_waiters = self._checks_with_waiters + 1 if waiters else 0
         if self._checks_with_waiters >= _CHECKS_BEFORE_GROWING:
             self.pool.grow()
+
+    def _check_worker(self, worker: Worker, assignment: _Assignment, now: float) -> None:
+        """Deals with a worker that may be stuck on a request whose caller has left or timed out.
+
+        Nobody can tell which request of a batch is the slow one. So the worker is killed only once no caller
+        waits for it, and until then those who do are given a second worker too.
+        """
+        requests = list(assignment.requests())
+        waiting = [request for request in requests if not request.reply.done()]
+        started_at = assignment.next_started_at
+        if not waiting:
+            overdue_at = started_at if assignment.hedged else min(request.deadline for request in requests)
+            if now > max(started_at, overdue_at) + self._stuck_seconds:
+                _log.warning(
+                    "Killing worker %s of %s: stuck past a deadline", worker.pid, self.pool.config.label
+                )
+                worker.dismiss()
+        elif len(waiting) < len(requests) and not assignment.hedged:
+            half_time_left = (min(request.deadline for request in waiting) - started_at) / 2
+            patience = max(
+                min(self._stuck_seconds, half_time_left),
+                _STALL_IN_USUAL_RUNS * self._usual_run_seconds,
+                _LEAST_STALL_SECONDS,
+            )
+            if now > started_at + patience:
+                assignment.hedged = True
+                for request in waiting:
+                    self._batcher.retry(request)
 
 
 def _fail(request: Request, error: LowbitError) -> None:
