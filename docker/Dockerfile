@@ -24,7 +24,7 @@ COPY --from=build /opt/lowbit /opt/lowbit
 COPY --chmod=644 docker/healthcheck.py /opt/lowbit/healthcheck.py
 ENV PATH=/opt/lowbit/bin:$PATH \
     HF_HOME=/tmp/huggingface \
-    LOWBIT_HOST=0.0.0.0 \
+    LOWBIT_HOST=:: \
     LOWBIT_PATHS=/models \
     LOWBIT_DATA_DIR=/data
 USER 10001:10001

@@ -15,7 +15,8 @@ import uvicorn
 from lowbit.api.access import is_loopback
 from lowbit.api.app import create_app
 from lowbit.api.http.connection import limited_connection
-from lowbit.errors import BundleError, InvalidInputError
+from lowbit.api.listeners import listen, url_of
+from lowbit.errors import BundleError
 from lowbit.kernels.library import active_isa
 from lowbit.serving.service import Service
 from lowbit.serving.settings import Settings
@@ -23,7 +24,6 @@ from lowbit.serving.telemetry.logs import configure_logging
 
 _log = logging.getLogger(__name__)
 
-_KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep theirs, so that we never close one in use
 _LAST_REPLIES_SECONDS = 2
 _FOREVER_SECONDS = 10**8
 _SWITCH_INTERVAL_SECONDS = 0.0005
@@ -36,15 +36,15 @@ def run_server(settings: Settings) -> None:
     active_isa()  # a broken kernel library or override is one error now, not one for each worker
     service = Service(settings)
     _tune_process()
-    with _listen(settings.server.host, settings.server.port) as listener:
-        server = _Server(service, listener)
-        server.run([listener])
+    with listen(settings.server.host, settings.server.port) as listeners:
+        server = _Server(service, [url_of(each) for each in listeners])
+        server.run(listeners)
     if server.load_error is not None:
         raise server.load_error
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, service: Service, listener: socket.socket) -> None:
+    def __init__(self, service: Service, urls: list[str]) -> None:
         settings = service.settings
         super().__init__(
             uvicorn.Config(
@@ -57,7 +57,7 @@ class _Server(uvicorn.Server):
                 access_log=False,
                 proxy_headers=False,
                 server_header=False,
-                timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+                timeout_keep_alive=settings.connections.keep_alive_seconds,
                 timeout_lame_duck=settings.server.shutdown_delay_seconds,
                 timeout_graceful_shutdown=int(min(settings.server.drain_seconds, _FOREVER_SECONDS))
                 + _LAST_REPLIES_SECONDS,
@@ -65,12 +65,11 @@ class _Server(uvicorn.Server):
         )
         self.load_error: BundleError | None = None
         self._service = service
-        host, port = listener.getsockname()[:2]
-        self._url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._urls = urls
 
     async def main_loop(self) -> None:
         settings = self._service.settings
-        _log.info("Listening on %s", self._url, extra={"fields": {"url": self._url}})
+        _log.info("Listening on %s", " and ".join(self._urls), extra={"fields": {"url": self._urls[0]}})
         if settings.access.api_key is None and not is_loopback(settings.server.host):
             _log.warning("Anyone who can reach this address can call the models; set --api-key to stop that")
         announcing = asyncio.create_task(self._announce())
@@ -98,17 +97,7 @@ class _Server(uvicorn.Server):
             return
         names = sorted({model.name for model in self._service.registry.models()})
         gc.freeze()  # later collections need not walk the web stack's objects
-        _log.info("Ready at %s with %s", self._url, ", ".join(names) or "no models")
-
-
-def _listen(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family)
-    except (OSError, TypeError) as error:
-        raise InvalidInputError(
-            f"Cannot listen on {host} port {port} ({error}); choose another --host or --port."
-        ) from error
+        _log.info("Ready at %s with %s", self._urls[0], ", ".join(names) or "no models")
 
 
 def _tune_process() -> None:

@@ -30,7 +30,7 @@ def _option(default: Any, meaning: str, least: float | None = None, shown: bool 
 
 @dataclass(frozen=True)
 class ServerSettings:
-    host: str = _option("127.0.0.1", "Address to listen on.")
+    host: str = _option("127.0.0.1", "Address or name to listen on; :: is every IPv4 and IPv6 address.")
     port: int = _option(8000, "Port to listen on; 0 picks a free one.", 0)
     log_format: Literal["auto", "text", "json"] = _option(
         "auto", "auto is text on a terminal and JSON elsewhere."
@@ -65,7 +65,7 @@ class WorkerSettings:
     batches_per_step: int = _option(4, "Most batches handed to a worker in one message.", 1)
     idle_seconds: float = _option(60.0, "Stop a spare worker after this long without work.", 0.1)
     stuck_seconds: float = _option(
-        5.0, "Kill a worker that is still running a request this long after its deadline.", 0
+        5.0, "Kill a worker that has run only for callers who timed out, this long past a deadline.", 0
     )
     load_timeout_seconds: float = _option(300.0, "Time that a worker gets to load and warm up.", 0)
     max_worker_memory_bytes: Bytes | None = _option(
@@ -119,6 +119,9 @@ class QueueLimits:
 @dataclass(frozen=True)
 class ConnectionLimits:
     header_timeout_seconds: float = _option(30.0, "Time that a client gets to send its headers.", 0.1)
+    keep_alive_seconds: int = _option(
+        75, "Time that a connection may idle between requests; keep it above a load balancer's.", 1
+    )
     max_connections: int = _option(10000, "Open connections; further ones get only health and metrics.", 1)
     max_header_bytes: Bytes = _option(64 << 10, "Size of a request's path and headers.", 1024)
 
@@ -163,6 +166,8 @@ def make_settings(**options: Any) -> Settings:
             raise InvalidInputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
     if options.get("port", 0) > 65535:
         raise InvalidInputError(f"--port must be at most 65535, not {options['port']}.")
+    if "host" in options:  # an IPv6 address may be written as in a URL
+        options["host"] = options["host"].removeprefix("[").removesuffix("]")
     api_key, admin_key = options.get("api_key"), options.get("admin_key")
     for flag, key in (("--api-key", api_key), ("--admin-key", admin_key)):
         if key is not None and not re.fullmatch(r"[!-~]+", key.strip()):
