@@ -23,7 +23,7 @@ def tour(client, name, folder):
     assert client.ready()
     assert client.server_metadata()["name"] == "lowbit"
     assert "lowbit_workers" in client.metrics()
-    assert {"scale", "echo"} <= {entry["name"] for entry in client.stats()}
+    assert {"scale", "echo"} <= {entry["name"] for entry in client.stats()["model_stats"]}
     assert {entry["name"] for entry in client.index()} - {
         entry["name"] for entry in client.index(ready=True)
     } >= {"damaged"}
@@ -37,7 +37,7 @@ def tour(client, name, folder):
         assert client.metadata(name, **at)["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
         assert client.config(name, **at)["name"] == name
         assert client.report(name, **at)["bundle_bytes"] == bundle.stat().st_size
-        assert [entry["name"] for entry in client.stats(name, **at)] == [name]
+        assert [entry["name"] for entry in client.stats(name, **at)["model_stats"]] == [name]
         assert [entry["name"] for entry in client.variables(name, **at)] == ["offset"]
         assert client.write_variable(name, "offset", [5, 5, 5], **at)["modified"]
         assert client.read_variable(name, "offset", **at)["x"].tolist() == [5, 5, 5]
@@ -71,6 +71,7 @@ def test_there_is_a_method_for_every_route(server, relay, connect, new_model, tm
     ("own", "schema"),
     [
         *((name, name) for name in ("ServerMetadata", "TensorMetadata", "ModelMetadata", "Progress")),
+        ("Statistics", "Statistics"),
         *((name, name) for name in ("JobStatus", "JobError", "IndexEntry", "ModelVersions", "Variable")),
     ],
 )

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from lowbit_client.codes import mark_codes
 from lowbit_client.errors import InvalidInputError, ServerError
 from lowbit_client.replies import Array, Tensors
 
@@ -74,7 +75,8 @@ def decode_reply(body: bytes, headers: Mapping[str, str]) -> Tensors:
                     raise ValueError(f"{output['name']} is cut short")
                 flat, rest = _from_bytes(rest[:size_bytes], dtype), rest[size_bytes:]
             arrays[output["name"]] = flat.reshape(output["shape"])
-        return Tensors(arrays, reply.get("parameters") or {}, reply.get("model_version"))
+        parameters = reply.get("parameters") or {}
+        return Tensors(mark_codes(arrays, parameters), parameters, reply.get("model_version"))
     except (ValueError, KeyError, TypeError, struct.error) as error:
         raise ServerError(
             f"The reply is not a tensor envelope ({error!r}); check the URL and any proxy."

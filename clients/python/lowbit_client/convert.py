@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from lowbit_client.codec import DATATYPES, DTYPES
+from lowbit_client.codes import parameters_of
 from lowbit_client.errors import InvalidInputError
 from lowbit_client.replies import Array
 
@@ -18,6 +19,7 @@ def convert(name: str, value: ArrayLike, datatype: str) -> Array:
     array = _as_numbers(name, value)
     if array.dtype == dtype:
         return array
+    _refuse_codes(name, value)
     if dtype.kind == "f":
         try:
             with np.errstate(all="ignore", over="raise"):
@@ -33,6 +35,7 @@ def convert(name: str, value: ArrayLike, datatype: str) -> Array:
 
 def as_floats(name: str, value: ArrayLike) -> Array:
     """Floats keep their width, so that the server rounds them once. Other numbers become float64."""
+    _refuse_codes(name, value)
     array = _as_numbers(name, value)
     return convert(name, array, DATATYPES.get(array.dtype, "FP64") if array.dtype.kind == "f" else "FP64")
 
@@ -41,6 +44,14 @@ def fp8_format_of(value: object) -> str | None:
     """The format of an ml_dtypes fp8 array."""
     name = value.dtype.name if isinstance(value, np.ndarray | np.generic) else ""
     return name.removeprefix("float8_") if name.startswith("float8_") else None
+
+
+def _refuse_codes(name: str, value: ArrayLike) -> None:
+    if parameters := parameters_of(value):
+        raise InvalidInputError(
+            f"{name!r} holds {parameters['format']} codes, which are not the numbers that they stand for;"
+            " pass what dequantize returns for them."
+        )
 
 
 def _as_numbers(name: str, value: ArrayLike) -> Array:

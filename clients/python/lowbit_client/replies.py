@@ -42,6 +42,10 @@ class ModelMetadata(TypedDict):
     outputs: list[TensorMetadata]
 
 
+class Statistics(TypedDict):
+    model_stats: list[dict[str, Any]]
+
+
 class Progress(TypedDict):
     stage: str
     fraction: float

@@ -4,7 +4,7 @@ from typing import Any
 
 from lowbit_client.errors import NotFoundError, NotReadyError, ServerError, UnreachableError
 from lowbit_client.operation import Operation, Steps
-from lowbit_client.replies import ModelMetadata, ServerMetadata
+from lowbit_client.replies import ModelMetadata, ServerMetadata, Statistics
 from lowbit_client.routes.base import Routes, Version, model_path
 from lowbit_client.session import Call
 
@@ -40,10 +40,10 @@ class Describing(Routes):
         return self._get(f"{model_path(model, version)}/report")
 
     @Operation
-    def stats(self, model: str | None = None, *, version: Version = None) -> Steps[list[dict[str, Any]]]:
-        """Counts and latencies, an entry for each loaded version of the model, or of all models."""
+    def stats(self, model: str | None = None, *, version: Version = None) -> Steps[Statistics]:
+        """Counts and latencies. ``model_stats`` has each loaded version of the model, or of all models."""
         path = "/v2/models" if model is None else model_path(model, version)
-        return list((yield from self._get(f"{path}/stats", "model_stats"))["model_stats"])
+        return self._get(f"{path}/stats", "model_stats")
 
     @Operation
     def metrics(self) -> Steps[str]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from lowbit_client.codes import parameters_of
 from lowbit_client.convert import as_floats, convert, fp8_format_of
 from lowbit_client.errors import InvalidInputError, NotFoundError
 from lowbit_client.operation import Operation, Steps
@@ -126,11 +127,13 @@ def _path(model: str, version: Version, name: str) -> str:
 
 def _split(value: Value) -> tuple[Mapping[str, ArrayLike], dict[str, Any]]:
     """A value's tensors, and what it says about its own format."""
+    if isinstance(value, Tensors):
+        return value, dict(value.parameters)
     if isinstance(value, Mapping):
-        return value, dict(value.parameters) if isinstance(value, Tensors) else {}
+        return value, parameters_of([*value.values()])
     if format := fp8_format_of(value):
         return {"x": np.asarray(value).view(np.uint8)}, {"format": format}
-    return {"x": value}, {}
+    return {"x": value}, parameters_of(value)
 
 
 def _as_quantized(tensors: Mapping[str, ArrayLike]) -> dict[str, Array]:
