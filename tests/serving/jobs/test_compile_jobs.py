@@ -69,6 +69,10 @@ def test_a_model_is_compiled_stored_and_loaded(server):
     ("fields", "phrase"),
     [
         ({"options": {}}, "no field model"),
+        ({"model": b""}, "empty"),
+        ({"model": MODEL, "options": {"passes": ["int64_to_int16"]}}, "int64_to_int32"),
+        ({"model": MODEL, "options": {"skip_pass": "folding"}}, "no pass 'folding'"),
+        ({"model": MODEL, "options": {"max_error": 0.1}, "calibration": b""}, "calibration"),
         ({"model": MODEL, "extra": b""}, "'extra'"),
         ({"model": MODEL, "options": b"precision=fp8"}, "JSON object"),
         ({"model": MODEL, "options": {"precision": "fp7"}}, "fp7"),
@@ -79,6 +83,12 @@ def test_a_model_is_compiled_stored_and_loaded(server):
 )
 def test_a_wrong_form_is_refused_at_once(server, fields, phrase):
     server.compile("m", **fields).expect(400, "invalid_input", phrase)
+
+
+def test_empty_fields_are_absent(server):
+    job = server.compile("blank", {"Idempotency-Key": "k"}, model=MODEL, options=b"", calibration=b"").ok(202)
+    assert server.compile("blank", {"Idempotency-Key": "k"}, model=MODEL).ok(202)["id"] == job["id"]
+    assert server.result(job).ok()["report"]["measured_on"] != "calibration"
 
 
 def test_a_body_that_is_not_a_whole_form(server):

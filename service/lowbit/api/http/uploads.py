@@ -25,7 +25,10 @@ async def receive_file(exchange: Exchange, path: Path) -> None:
 
 
 async def receive_form(exchange: Exchange, fields: Mapping[str, tuple[Path, int]]) -> set[str]:
-    """Saves each field at its (path, size limit), never under the client's name. Returns those sent."""
+    """Saves each field at its (path, size limit), never under the client's name. Returns those sent.
+
+    An empty field counts as absent: browsers send one for each file that was not chosen.
+    """
     kind, details = parse_options_header(exchange.headers.get(b"content-type", b""))
     if kind.lower() != b"multipart/form-data" or not details.get(b"boundary"):
         raise InvalidInputError("The body is not multipart/form-data; send it as curl's -F does.")
@@ -36,7 +39,7 @@ async def receive_form(exchange: Exchange, fields: Mapping[str, tuple[Path, int]
         raise InvalidInputError(f"The form is malformed ({error}); send it as curl's -F does.") from None
     if not form.ended:
         raise InvalidInputError("The form is cut short; send all of it.")
-    return form.seen
+    return form.filled
 
 
 async def _receive(exchange: Exchange, consume: Callable[[bytes], object]) -> None:
@@ -52,7 +55,8 @@ async def _receive(exchange: Exchange, consume: Callable[[bytes], object]) -> No
 
 class _Form:
     def __init__(self, boundary: bytes, fields: Mapping[str, tuple[Path, int]]) -> None:
-        self.seen: set[str] = set()
+        self.filled: set[str] = set()
+        self._seen: set[str] = set()
         self.ended = False
         self._fields = fields
         self._name = ""
@@ -64,7 +68,7 @@ class _Form:
                 "on_header_field": lambda data, start, end: self._header.extend(data[start:end]),
                 "on_header_value": lambda data, start, end: self._value.extend(data[start:end]),
                 "on_header_end": self._end_header,
-                "on_headers_finished": self._open,
+                "on_headers_finished": self._begin,
                 "on_part_data": self._write,
                 "on_part_end": self.close,
                 "on_end": self._end,
@@ -82,17 +86,19 @@ class _Form:
         self._header.clear()
         self._value.clear()
 
-    def _open(self) -> None:
-        if self._name not in self._fields or self._name in self.seen:
+    def _begin(self) -> None:
+        if self._name not in self._fields or self._name in self._seen:
             raise InvalidInputError(
                 f"The form has an unexpected field {self._name!r}; it takes {list(self._fields)}, once each."
             )
-        self.seen.add(self._name)
-        self._file = self._fields[self._name][0].open("wb")
+        self._seen.add(self._name)
 
     def _write(self, data: bytes, start: int, end: int) -> None:
-        if self._file is not None:
-            max_bytes = self._fields[self._name][1]
+        if end > start:
+            path, max_bytes = self._fields[self._name]
+            if self._file is None:
+                self._file = path.open("wb")
+                self.filled.add(self._name)
             if self._file.tell() + end - start > max_bytes:
                 raise TooLargeError(f"The field {self._name!r} is over {max_bytes} bytes; shorten it.")
             self._file.write(data[start:end])

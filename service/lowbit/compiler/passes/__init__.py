@@ -1,34 +1,37 @@
-"""Rewrites of the fp32 graph, one a file. Each keeps the model's results, to within float rounding."""
+"""Rewrites of the fp32 graph, one a file. Each keeps the model's results, to within float rounding.
 
+A pass is imported when it runs, so that a server can check the names without loading the compiler.
+"""
+
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import onnx_ir as ir
+from typing import TYPE_CHECKING
 
 from lowbit.compiler.options import Options
-from lowbit.compiler.passes import (
-    constant_folding,
-    gelu_pattern,
-    int64_to_int32,
-    opset_upgrade,
-    tie_weights,
-)
 from lowbit.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 
 @dataclass(frozen=True)
 class Pass:
     name: str
-    run: Callable[[ir.Model], None]
+    run: Callable[["ir.Model"], None]
     by_default: bool = True
 
 
+def _in_module(name: str, by_default: bool = True) -> Pass:
+    return Pass(name, lambda model: importlib.import_module(f"{__name__}.{name}").run(model), by_default)
+
+
 PASSES = (
-    Pass("opset_upgrade", opset_upgrade.run),
-    Pass("constant_folding", constant_folding.run),
-    Pass("tie_weights", tie_weights.run),
-    Pass("gelu_pattern", gelu_pattern.run),
-    Pass("int64_to_int32", int64_to_int32.run, by_default=False),
+    _in_module("opset_upgrade"),
+    _in_module("constant_folding"),
+    _in_module("tie_weights"),
+    _in_module("gelu_pattern"),
+    _in_module("int64_to_int32", by_default=False),
 )
 
 

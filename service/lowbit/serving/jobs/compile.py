@@ -100,6 +100,7 @@ class CompileJobs:
 def _check_options(options: dict[str, Any], upload: Path) -> None:
     """Checks the options at submission, so that a mistake is refused and does not fail a job."""
     from lowbit.compiler.options import Options
+    from lowbit.compiler.passes import chosen_passes
 
     known = [option.name for option in fields(Options)]
     for name in options.keys() - set(known):
@@ -110,6 +111,7 @@ def _check_options(options: dict[str, Any], upload: Path) -> None:
         raise
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InvalidInputError(f"An option has the wrong form ({error}); see lowbit.compile.") from None
+    chosen_passes(parsed)
     if parsed.max_error is not None and not (upload / CALIBRATION_FILE).exists():
         raise InvalidInputError(
             "max_error needs data on which to measure the error; add the field calibration."
