@@ -92,6 +92,17 @@ def test_keyless_admin_routes_answer_only_under_a_loopback_name(server, locked):
     Access(AccessSettings(trusted_origins="https://app.example/"), "127.0.0.1").check_host(b"App.example")
 
 
+@pytest.mark.parametrize(
+    "header", ["Forwarded", "X-Forwarded-For", "x-forwarded-proto", "X-Real-IP", "Via", "CF-Connecting-IP"]
+)
+def test_a_forwarded_request_is_remote(server, locked, header):
+    forwarded, download = {header: "127.0.0.1"}, "/v2/repository/models/scale/versions/1"
+    server.get(download, forwarded).expect(403, "forbidden", "proxy", "--admin-key")
+    server.call("POST", "/v2/repository/models/scale/unload", None, forwarded).expect(403, "forbidden")
+    assert server.post("scale", BODY, forwarded)["total"] == 3
+    assert locked.get(download, bearer(ADMIN_KEY) | forwarded).status == 200
+
+
 def test_logs_carry_the_request_id_and_never_a_key(locked):
     request_id = locked.post("scale", envelope({}), bearer(API_KEY)).headers["X-Request-ID"]
     (entry,) = wait_for(lambda: [entry for entry in locked.log() if entry.get("request_id") == request_id])

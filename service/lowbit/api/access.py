@@ -5,10 +5,14 @@ import enum
 import hashlib
 import hmac
 import ipaddress
+from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from lowbit.errors import LowbitError
 from lowbit.serving.settings import AccessSettings
+
+_FORWARDING_PREFIXES = (b"forwarded", b"x-forwarded", b"x-original-forwarded", b"x-envoy-", b"tailscale-")
+_FORWARDING_SUFFIXES = (b"-real-ip", b"-client-ip", b"-connecting-ip")
 
 
 class UnauthorizedError(LowbitError):
@@ -83,6 +87,17 @@ class Access:
             f"Without a key this route answers only as localhost, not as {host!r}; start the server with"
             " --admin-key, or list that origin in --trusted-origins."
         )
+
+    def check_direct(self, header_names: Iterable[bytes]) -> None:
+        """Keeps a request that a proxy has forwarded off keyless admin routes: its sender may be anywhere."""
+        if self._admin_key is not None:
+            return
+        for name in header_names:
+            if name == b"via" or name.startswith(_FORWARDING_PREFIXES) or name.endswith(_FORWARDING_SUFFIXES):
+                raise ForbiddenError(
+                    f"Without a key this route is off for a request that a proxy has forwarded, as its header"
+                    f" {name.decode('latin-1').title()} shows; start the server with --admin-key."
+                )
 
     def _role_of(self, authorization: bytes) -> Role | None:
         scheme, _, key = authorization.partition(b" ")

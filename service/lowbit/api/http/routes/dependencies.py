@@ -9,6 +9,8 @@ from fastapi.security import HTTPBearer
 from lowbit.api.access import Role
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.schemas.protocol import Error
+from lowbit.api.http.strict import check_query, read_small_body
+from lowbit.errors import InvalidInputError
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.service import Service
 
@@ -54,8 +56,25 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
         request.app.state.access.check_key(role, exchange.headers.get(b"authorization"))
         if role is Role.ADMIN:
             request.app.state.access.check_host(exchange.headers.get(b"host", b""))
+            request.app.state.access.check_direct(exchange.headers)
 
     return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[Depends(scheme), Depends(check_key)])
+
+
+def changes(*query: str, body: bool = True) -> Any:
+    """A dependency for each route that changes something. It refuses what the route would ignore.
+
+    ``query`` names the query parameters that the route takes.
+    """
+
+    async def check_change(request: Request, exchange: ExchangeOf) -> None:
+        check_query(request.query_params.multi_items(), query, request.scope["path"])
+        if not body and await read_small_body(exchange) not in (b"{}", b"null"):
+            raise InvalidInputError(
+                f"{request.method} takes no body; name the version in the path, with /versions/N."
+            )
+
+    return Depends(check_change)
 
 
 def model_route(
@@ -63,13 +82,17 @@ def model_route(
 ) -> Callable[[_Handler], _Handler]:
     """Registers a handler under a model's path, both with and without a version."""
 
+    dependencies = options.pop("dependencies", [])
+
     def register(handler: _Handler) -> _Handler:
-        router.add_api_route(f"/v2/models/{{name}}{suffix}", handler, methods=[method], **options)
+        router.add_api_route(
+            f"/v2/models/{{name}}{suffix}", handler, methods=[method], dependencies=dependencies, **options
+        )
         router.add_api_route(
             f"/v2/models/{{name}}/versions/{{version}}{suffix}",
             handler,
             methods=[method],
-            dependencies=[Depends(_document_version)],
+            dependencies=[*dependencies, Depends(_document_version)],
             **options,
         )
         return handler

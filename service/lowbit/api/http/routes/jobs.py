@@ -18,12 +18,14 @@ from lowbit.api.http.routes.dependencies import (
     ModelOf,
     NameOf,
     ServiceOf,
+    changes,
     make_router,
     model_route,
 )
 from lowbit.api.http.routes.repository import MODEL_PATH
 from lowbit.api.http.schemas import management as bodies
 from lowbit.api.http.schemas import protocol as schemas
+from lowbit.api.http.strict import check_envelope
 from lowbit.api.http.tensors import tensor_reply
 from lowbit.api.http.uploads import receive_form
 from lowbit.api.http.wire.json_text import object_text
@@ -76,6 +78,7 @@ _IdOf = Annotated[str, Path(examples=["5f0c0d1e6a7b4c3d9e8f7a6b5c4d3e2f"])]
     router,
     "POST",
     "/jobs",
+    dependencies=[changes()],
     status_code=202,
     responses=_ACCEPTED,
     openapi_extra=schemas.envelope_body(schemas.INFERENCE_EXAMPLE),
@@ -91,6 +94,7 @@ async def submit(
     """Takes the body of `infer`. The job stays with this version's weights."""
     with Inference(model, service.jobs.timeout_seconds, background=True) as inference:
         envelope, feeds = await read_request(exchange, inference)
+        await check_envelope(envelope, model)
         outputs = {name: envelope.wants_binary(name) for name in inference.outputs}
         options = JobOptions(envelope.id, outputs, inference.timeout_seconds)
         job = await service.jobs.submit(model, options, feeds, key, "version" in request.path_params)
@@ -99,6 +103,7 @@ async def submit(
 
 @admin_router.post(
     f"{MODEL_PATH}/compile",
+    dependencies=[changes()],
     status_code=202,
     responses=_ACCEPTED,
     openapi_extra={"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}},
@@ -118,7 +123,7 @@ async def compile_model(
         }
         if "model" not in await receive_form(exchange, fields):
             raise InvalidInputError(
-                "The form has no field model; send the ONNX file as -F model=@model.onnx."
+                "The form has no field model, or it is empty; send the ONNX file as -F model=@model.onnx."
             )
         options = await asyncio.to_thread(_read_options, folder / _OPTIONS_FILE)
         job = await service.jobs.submit_compile(name, folder, options, key)
@@ -176,7 +181,7 @@ async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None)
     )
 
 
-@router.delete("/v2/jobs/{id}")
+@router.delete("/v2/jobs/{id}", dependencies=[changes(body=False)])
 async def cancel_job(id: _IdOf, service: ServiceOf) -> bodies.JobStatus:
     """A job that has finished, or a compile that is already loading its bundle, is left as it is."""
     return _describe(await service.jobs.cancel(id))

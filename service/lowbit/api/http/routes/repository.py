@@ -1,23 +1,23 @@
 """Listing, loading, uploading and deleting models. The index, load and unload are Triton's extension."""
 
 import os
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from fastapi import Path, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from starlette.background import BackgroundTask
 from starlette.responses import StreamingResponse
 
 from lowbit.api.access import Role
 from lowbit.api.http.exchange import Exchange
-from lowbit.api.http.routes.dependencies import ExchangeOf, NameOf, ServiceOf, make_router
+from lowbit.api.http.routes.dependencies import ExchangeOf, NameOf, ServiceOf, changes, make_router
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.schemas.management import ChangeRequest, IndexEntry, IndexRequest, ModelVersions
+from lowbit.api.http.strict import VERSION_BODY, read_small_body
 from lowbit.api.http.uploads import receive_file
-from lowbit.api.http.wire.json_text import object_text
 from lowbit.errors import InvalidInputError
-from lowbit.serving.errors import NotFoundError, TooLargeError
+from lowbit.serving.errors import NotFoundError
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.storage.discovery import check_model_name, parse_version
 from lowbit.serving.storage.model_store import Listing
@@ -27,11 +27,9 @@ router = make_router("repository", Role.ADMIN)
 
 MODEL_PATH = "/v2/repository/models/{name}"
 
-_MAX_REQUEST_BYTES = 64 << 10
 _READ_BYTES = 1 << 20
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
-_Body = TypeVar("_Body", bound=BaseModel)
 _VersionOf = Annotated[str, Path(examples=["1"])]
 
 
@@ -40,7 +38,10 @@ _VersionOf = Annotated[str, Path(examples=["1"])]
 )
 async def index(exchange: ExchangeOf, service: ServiceOf) -> list[IndexEntry]:
     """Every version of every model, loaded or not."""
-    request = await _read_json(exchange, IndexRequest)
+    try:
+        request = IndexRequest.model_validate_json(await read_small_body(exchange))
+    except ValidationError as error:
+        raise RequestValidationError(error.errors()) from None
     registry = service.registry
     listings = await service.repository.list_all()
     keys = {(name, version) for name, listing in listings.items() for version in listing.versions}
@@ -52,7 +53,9 @@ async def index(exchange: ExchangeOf, service: ServiceOf) -> list[IndexEntry]:
 
 
 @router.post(
-    f"{MODEL_PATH}/load", openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {"version": 1}})
+    f"{MODEL_PATH}/load",
+    dependencies=[changes()],
+    openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {"version": 1}}),
 )
 async def load(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelVersions:
     """With `version`, loads it and pins it as the default. Without, loads all and clears the pin."""
@@ -60,14 +63,20 @@ async def load(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelV
     return _versions(service.registry, name)
 
 
-@router.post(f"{MODEL_PATH}/unload", openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {}}))
+@router.post(
+    f"{MODEL_PATH}/unload",
+    dependencies=[changes()],
+    openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {}}),
+)
 async def unload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelVersions:
     """Stops serving one `version`, or all, until a load. Answers once they have drained."""
     await service.repository.unload(name, await _read_version(exchange))
     return _versions(service.registry, name)
 
 
-@router.put(MODEL_PATH, openapi_extra={"requestBody": {"required": True, "content": _BYTES}})
+@router.put(
+    MODEL_PATH, dependencies=[changes()], openapi_extra={"requestBody": {"required": True, "content": _BYTES}}
+)
 async def upload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> IndexEntry:
     """Stores a bundle as the next version, and answers once it is warm. The same bytes keep their version."""
     check_model_name(name)
@@ -92,33 +101,27 @@ async def download(name: NameOf, version: _VersionOf, service: ServiceOf) -> Res
     return StreamingResponse(pieces, 200, headers, "application/octet-stream", BackgroundTask(file.close))
 
 
-@router.delete(f"{MODEL_PATH}/versions/{{version}}")
+@router.delete(f"{MODEL_PATH}/versions/{{version}}", dependencies=[changes(body=False)])
 async def delete(name: NameOf, version: _VersionOf, service: ServiceOf) -> ModelVersions:
     """Deletes an uploaded version that is not pinned, with its written variable values."""
     await service.repository.delete(name, _path_version(version))
     return _versions(service.registry, name)
 
 
-async def _read_json(exchange: Exchange, kind: type[_Body]) -> _Body:
-    """Parses a small JSON body. FastAPI cannot: stock clients send no Content-Type, or no body."""
-    body = bytearray()
-    async for piece in exchange.stream_body():
-        body += piece
-        if len(body) > _MAX_REQUEST_BYTES:
-            raise TooLargeError("The body is too long for this route; upload a bundle with PUT instead.")
-    try:
-        return kind.model_validate_json(object_text(body))
-    except ValidationError as error:
-        raise RequestValidationError(error.errors()) from None
-
-
 async def _read_version(exchange: Exchange) -> int | None:
-    parameters = (await _read_json(exchange, ChangeRequest)).parameters
+    try:
+        parameters = ChangeRequest.model_validate_json(await read_small_body(exchange)).parameters or {}
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InvalidInputError(
+            f"The request's {'.'.join(map(str, first['loc'])) or 'body'} is wrong ({first['msg']}); send"
+            f" {VERSION_BODY} for one version, or no body for all."
+        ) from None
     for name in parameters.keys() - {"version", "unload_dependents"}:  # tritonclient always sends the second
-        raise InvalidInputError(f"lowbit does not support the parameter {name!r}; pass only version.")
-    if (given := parameters.get("version")) is None:
+        raise InvalidInputError(f"lowbit does not support the parameter {name!r}; send only {VERSION_BODY}.")
+    if "version" not in parameters:
         return None
-    if (version := parse_version(str(given))) is None:
+    if (version := parse_version(str(given := parameters["version"]))) is None:
         raise InvalidInputError(f"The parameter version is {given!r}; pass a positive whole number.")
     return version
 

@@ -7,9 +7,17 @@ from typing import Annotated, Any
 from fastapi import Path, Query, Response
 
 from lowbit.api.access import Role
-from lowbit.api.http.routes.dependencies import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
+from lowbit.api.http.routes.dependencies import (
+    ExchangeOf,
+    ModelOf,
+    ServiceOf,
+    changes,
+    make_router,
+    model_route,
+)
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.schemas.management import Variable, Variables
+from lowbit.api.http.strict import check_envelope
 from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
 from lowbit.api.http.wire.request import Parameters
 from lowbit.bundle.manifest import VariableSpec
@@ -24,7 +32,7 @@ router = make_router("variables", Role.ADMIN)
 
 _ONE = "/variables/{variable:path}"
 _VariableOf = Annotated[str, Path(examples=["W"])]
-_KNOWN_PARAMETERS = {"format", "group_size", "log2_scale", "binary_data_output", "priority", "timeout"}
+_PARAMETERS = ("format", "group_size", "log2_scale")
 _FLOAT64_BYTES = 8
 _JSON_NUMBER_BYTES = 32
 _EXAMPLE = {"name": "x", "shape": [3, 3]}
@@ -70,6 +78,7 @@ async def read_variable(
     router,
     "PUT",
     _ONE,
+    dependencies=[changes()],
     openapi_extra=schemas.envelope_body(
         {"inputs": [{**_EXAMPLE, "datatype": "FP32", "data": [1, 0, 0, 0, 2, 0, 0, 0, 3]}]}
     ),
@@ -88,6 +97,7 @@ async def write_variable(
         (limits.max_upload_bytes, "--max-upload-bytes"),
     )
     envelope = await read_envelope(exchange)
+    await check_envelope(envelope, model, _PARAMETERS)
     log2_scale = _check_parameters(spec, envelope.parameters)
     tensors = await decode_tensors(envelope)
     value = Value({"x": tensors[spec.name]} if list(tensors) == [spec.name] else tensors, log2_scale)
@@ -97,7 +107,7 @@ async def write_variable(
     return _describe(spec, modified=True)
 
 
-@model_route(router, "DELETE", _ONE)
+@model_route(router, "DELETE", _ONE, dependencies=[changes(body=False)])
 async def reset_variable(model: ModelOf, variable: _VariableOf, service: ServiceOf) -> Variable:
     """Goes back to the compiled value."""
     spec = model.variables.spec(variable)
@@ -107,11 +117,7 @@ async def reset_variable(model: ModelOf, variable: _VariableOf, service: Service
 
 
 def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
-    """Returns log2_scale. A misspelt name is refused, since ignoring it would give wrong numbers."""
-    for name in parameters.keys() - _KNOWN_PARAMETERS:
-        raise InvalidInputError(
-            f"A write has no parameter {name!r}; it takes format, group_size and log2_scale."
-        )
+    """Checks the parameters against the variable, and returns log2_scale."""
     given = parameters.get("format", spec.format)
     if spec.format in FP8_FORMATS and given != Int4.name:
         given = fp8_format(given).name  # it has several spellings

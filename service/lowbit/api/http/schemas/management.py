@@ -57,8 +57,8 @@ class IndexEntry(BaseModel):
     size_bytes: int | None
 
 
-class ChangeRequest(BaseModel):
-    parameters: dict[str, Any] = Field({}, description="`version` is a number, or a string of one.")
+class ChangeRequest(BaseModel, extra="forbid"):
+    parameters: dict[str, Any] | None = Field({}, description="`version` is a number, or a string of one.")
 
 
 class ModelVersions(BaseModel):

@@ -71,6 +71,8 @@ class Envelope:
     requested: dict[str, bool]
     """The outputs asked for, each with whether it is wanted in binary. Empty asks for all."""
     binary_by_default: bool
+    text: memoryview
+    """The JSON, for routes that refuse unknown fields."""
 
     def decode_tensors(self) -> dict[str, np.ndarray]:
         return {
@@ -85,7 +87,7 @@ class Envelope:
 def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: RequestLimits) -> Envelope:
     """``body`` is ``json_bytes`` of JSON and then the binary tensors, in the JSON's order."""
     view = memoryview(body)
-    raw = _parse_json(view[:json_bytes], limits)
+    raw = _parse_json(text := view[:json_bytes], limits)
     inputs: dict[str, Input] = {}
     rest = view[json_bytes:]
     for entry in raw.inputs:
@@ -105,7 +107,7 @@ def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: RequestLimi
     for output in (raw.outputs is not _NULL and _field(raw.outputs, _OUTPUTS, "outputs")) or ():
         _refuse_extensions(output.name, output.parameters or {})
         requested[output.name] = _flag(output.parameters or {}, "binary_data", binary_by_default)
-    return Envelope(raw.id, parameters, inputs, requested, binary_by_default)
+    return Envelope(raw.id, parameters, inputs, requested, binary_by_default, text)
 
 
 def _parse_json(text: memoryview, limits: RequestLimits) -> _RawEnvelope:
