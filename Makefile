@@ -14,7 +14,7 @@ MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run
 .PHONY: run install lint test test-slow test-postgres test-browser test-models test-install test-native \
-	test-deploy conformance soak accuracy bench bench-serving bench-overload bench-request-path clean
+	test-lowest test-deploy conformance soak accuracy bench bench-serving bench-overload bench-request-path clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -80,6 +80,18 @@ test-native: .venv/installed-dev
 	test -d build/headers || micromamba create --yes --quiet --prefix "$(CURDIR)/build/headers" \
 		--channel conda-forge 'onnxruntime-cpp=*=*cpu' simde
 	LOWBIT_TEST_HEADERS=build/headers $(SLOW) tests/native
+
+# The quick tests that need no further tools, on the lowest version of each dependency that we allow.
+LOWEST := build/environments/lowest
+LOWEST_TESTS ?= tests/api/http tests/api/test_access.py tests/bundle tests/cli tests/compiler tests/formats \
+	tests/runtime tests/sdk tests/serving tests/workers
+test-lowest: .venv/installed-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
+		--extra postgres pyproject.toml clients/python/pyproject.toml > $(LOWEST)/pins.txt
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . \
+		--editable clients/python hypothesis psutil pytest pytest-timeout 'tritonclient[http]'
+	$(LOWEST)/bin/pytest -k 'not type_checker' $(LOWEST_TESTS) $(ARGS)
 
 test-deploy: .venv/installed-dev
 	tests/deploy/install-tools.sh build/deploy-tools
