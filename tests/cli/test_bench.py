@@ -2,11 +2,15 @@ import re
 import subprocess
 import sys
 
+import onnx
 import pytest
 
 from lowbit import LowbitError
+from lowbit.cli.benchmarking.baseline import compare
 from lowbit.cli.benchmarking.targets import bundle_target, server_target
 from lowbit.kernels.library import active_isa
+from lowbit.runtime.cpu import cpu_name
+from support.models import parse
 from support.server import Server
 
 
@@ -56,3 +60,39 @@ def test_a_server(bundle, tmp_path):
         assert stats["model_stats"][0]["inference_count"] > count
         assert "answered 401" in lowbit("bench", f"{url}/v2/models/adder").stderr
     assert "is the server running?" in lowbit("bench", url).stderr
+
+
+def test_an_onnx_file_as_the_baseline_and_alone(cli):
+    cli("compile model.onnx -o m.lowbit --precision int8")
+    out = cli("bench m.lowbit --baseline model.onnx --seconds 0.02 --input-shape x=5,64").out
+    assert "x [5, 64]" in out
+    assert cpu_name() in out
+    assert float(re.search(r"Baseline: +(\S+) times the speed of model.onnx on ONNX Runtime", out)[1]) > 0
+    assert "on ONNX Runtime's kernels, with made-up x [1, 64]" in cli("bench model.onnx --seconds 0.02").out
+
+
+def test_a_baseline_that_does_not_match_is_refused_before_any_timing(cli):
+    cli("compile model.onnx -o m.lowbit")
+    onnx.save(parse("g (float[n] z) => (float[n] y) { y = Neg(z) }"), "other.onnx")
+    for baseline, cause in (("other.onnx", "inputs ['z'], not ['x']"), ("m.lowbit", "pass an .onnx file")):
+        result = cli(f"bench m.lowbit --baseline {baseline}", succeeds=False)
+        assert cause in result.err
+        assert not result.out
+
+
+@pytest.mark.parametrize(
+    ("seconds", "most_seconds"), [(1e-5, 0.02), (0.004, 1.2), (3, 25)], ids=["tiny", "usual", "slow"]
+)
+def test_a_comparison_ignores_cold_calls_and_keeps_to_its_time(seconds, most_seconds):
+    now, last = 0.0, None
+
+    def taking(cost):
+        def call():
+            nonlocal now, last
+            now, last = now + cost + (0 if last is call else seconds), call
+
+        return call
+
+    found = compare(taking(seconds), taking(2 * seconds), 1, clock=lambda: now)
+    assert (found.speedup, found.seconds, found.baseline_seconds) == pytest.approx((2, seconds, 2 * seconds))
+    assert now <= most_seconds

@@ -9,14 +9,22 @@ from lowbit.compiler.options import parse_options
 
 def bench(
     target: Annotated[
-        str, Argument(metavar="BUNDLE|URL", help="A bundle, a server, or a server's /v2/models/NAME.")
+        str,
+        Argument(
+            metavar="BUNDLE|ONNX|URL",
+            help="A bundle, an .onnx file, a server, or a server's /v2/models/NAME.",
+        ),
     ],
-    seconds: Annotated[float, Option(min=0.01, help="For each of the two measurements.")] = 3.0,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="MODEL.onnx", help="Also time this on ONNX Runtime, in turns, and print the ratio."),
+    ] = None,
+    seconds: Annotated[float, Option(min=0.01, help="For each measurement.")] = 3.0,
     concurrency: Annotated[
         int | None,
         Option(min=1, max=1024, help="Requests in flight for throughput: one a CPU, or 16 to a server."),
     ] = None,
-    threads: Annotated[int, Option(min=1, help="For each run of a bundle.")] = 1,
+    threads: Annotated[int, Option(min=1, help="For each run in this process.")] = 1,
     input_shape: Annotated[
         list[str] | None, Option(metavar="NAME=1,128", help="The shape of a made-up input.")
     ] = None,
@@ -25,17 +33,19 @@ def bench(
     """Measure latency one request at a time, then throughput with several in flight."""
     import numpy as np
 
-    from lowbit.cli.benchmarking.targets import bundle_target, server_target, time_calls
+    from lowbit.cli.benchmarking.baseline import OnnxModel, compare
+    from lowbit.cli.benchmarking.speed import describe_shapes
+    from lowbit.cli.benchmarking.targets import open_target, time_calls
     from lowbit.cli.display import console
+    from lowbit.report.text import printable
+    from lowbit.runtime.cpu import cpu_name
 
     shapes = parse_options(input_shape=input_shape).input_shape
-    is_server = target.startswith(("http://", "https://"))
-    subject = server_target(target, shapes, api_key) if is_server else bundle_target(target, shapes, threads)
+    subject = open_target(target, shapes, threads, api_key)
+    source = None if baseline is None else OnnxModel(baseline, threads).call_with(subject.feeds)
     in_flight = concurrency or subject.concurrency
-    inputs = ", ".join(f"{name} {list(value.shape)}" for name, value in subject.feeds.items())
-    console().print(
-        f"{subject.title} on {subject.isa} kernels, with made-up {inputs or 'nothing'}", soft_wrap=True
-    )
+    heading = f"{subject.title} on {subject.isa} kernels, with made-up {describe_shapes(subject.feeds)}"
+    console().print(printable(heading), soft_wrap=True)
 
     time_calls(subject, 1, seconds / 10)
     latencies, _ = time_calls(subject, 1, seconds)
@@ -48,3 +58,8 @@ def bench(
     console().print(
         f"Asynchronous: {len(latencies) / elapsed_seconds:.1f} requests a second, {in_flight} in flight"
     )
+    if baseline and source:
+        with subject.connect() as call:
+            found = compare(call, source, seconds).describe(baseline)
+        on = "one thread" if threads == 1 else f"{threads} threads"
+        console().print(f"Baseline:     {found}, on {on} of {cpu_name()}", soft_wrap=True)

@@ -20,14 +20,17 @@ def compile(
     calibration: Annotated[Path | None, Option(metavar="DATA", help=_DATA_HELP)] = None,
     **options: Any,
 ) -> None:
-    """Compile an ONNX model into a bundle, and report its size and error."""
-    from lowbit.cli.display import print_report, showing_progress
+    """Compile an ONNX model into a bundle, and report its size, error and speed."""
+    from lowbit.cli.benchmarking.speed import describe_speed
+    from lowbit.cli.display import console, print_report, showing_progress
     from lowbit.compiler.pipeline import CompileRequest
+    from lowbit.report.text import printable
 
     request = CompileRequest(source, Options(**options), calibration)
     with showing_progress() as progress:
         report = request.compile(output, progress)
     print_report(output, report)
+    console().print(f"\n{printable(describe_speed(output, source, report.source_bytes))}", soft_wrap=True)
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:

@@ -1,4 +1,4 @@
-"""What ``lowbit bench`` calls: a bundle in this process, or a model on a server."""
+"""What ``lowbit bench`` calls: a bundle or an ONNX file in this process, or a model on a server."""
 
 import math
 import time
@@ -19,6 +19,7 @@ from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, guess_shape, make_inputs
 from lowbit.bundle.signature import check_names, check_shapes
+from lowbit.cli.benchmarking.baseline import Call, OnnxModel
 from lowbit.cli.benchmarking.remote import Remote
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.kernels.library import active_isa
@@ -26,7 +27,6 @@ from lowbit.runtime.quota import cpu_quota
 from lowbit.runtime.session import Session
 
 Shapes = Mapping[str, tuple[int, ...]]
-Call = Callable[[], object]
 
 _SERVER_CONCURRENCY = 16
 
@@ -56,6 +56,18 @@ def time_calls(target: Target, callers: int, seconds: float) -> tuple[list[float
     with ThreadPoolExecutor(callers) as pool:
         latencies = [each for times in pool.map(keep_calling, range(callers)) for each in times]
     return latencies, time.perf_counter() - started
+
+
+def open_target(target: str, shapes: Shapes, threads: int, api_key: str | None) -> Target:
+    if target.startswith(("http://", "https://")):
+        return server_target(target, shapes, api_key)
+    return (onnx_target if target.lower().endswith(".onnx") else bundle_target)(target, shapes, threads)
+
+
+def onnx_target(path: str, shapes: Shapes, threads: int) -> Target:
+    model = OnnxModel(path, threads)
+    feeds, concurrency = _feeds(model.inputs, {}, shapes), max(1, cpu_quota() // threads)
+    return Target(path, "ONNX Runtime's", feeds, concurrency, lambda: nullcontext(model.call_with(feeds)))
 
 
 def bundle_target(path: str, shapes: Shapes, threads: int) -> Target:
