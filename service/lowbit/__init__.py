@@ -1,4 +1,4 @@
-"""Compile ONNX models to fp16, fp8 or 4-bit bundles, and run them from the compressed bytes.
+"""Compile ONNX models to fp16, fp8, int8 or int4 bundles, and run them from the compressed bytes.
 
 The names in ``__all__`` are the public Python API. Every other name is private.
 """
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from lowbit.errors import LowbitError
     from lowbit.formats.casts.fp8 import from_fp8, to_fp8
     from lowbit.formats.casts.groups import group_dequantize, group_quantize
+    from lowbit.formats.casts.int8 import from_int8, to_int8
     from lowbit.formats.casts.scale import select_scale
     from lowbit.runtime.runner import Runner
 
@@ -23,10 +24,12 @@ __all__ = [
     "Runner",
     "compile",
     "from_fp8",
+    "from_int8",
     "group_dequantize",
     "group_quantize",
     "select_scale",
     "to_fp8",
+    "to_int8",
 ]
 
 # Imported on first use, so that a worker never loads the compiler.
@@ -35,10 +38,12 @@ _HOMES = {
     "Runner": "runtime.runner",
     "compile": "compiler.pipeline",
     "from_fp8": "formats.casts.fp8",
+    "from_int8": "formats.casts.int8",
     "group_dequantize": "formats.casts.groups",
     "group_quantize": "formats.casts.groups",
     "select_scale": "formats.casts.scale",
     "to_fp8": "formats.casts.fp8",
+    "to_int8": "formats.casts.int8",
 }
 
 

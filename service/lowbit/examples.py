@@ -1,4 +1,4 @@
-"""The three built-in models. Each function takes the options of its ``lowbit example`` command."""
+"""The built-in models. Each function takes the options of its ``lowbit example`` command."""
 
 import math
 from collections.abc import Mapping
@@ -16,6 +16,7 @@ from lowbit.errors import InvalidInputError
 from lowbit.formats.base import Value
 from lowbit.formats.casts.fp8 import LOG2_SCALES, checked_log2_scale, from_fp8, to_fp8
 from lowbit.formats.casts.groups import group_dequantize
+from lowbit.formats.casts.int8 import from_int8
 
 Arrays = Mapping[str, np.ndarray]
 _MOST_WEIGHT_VALUES = 1 << 28
@@ -108,8 +109,7 @@ def int4_linear(
     """y = x @ W.T. Given weights decide the shape, and compressed ones the group size too."""
     presets = {}
     if weights is None:
-        shape = _checked_size(out_features, in_features)
-        w = np.random.default_rng(seed).standard_normal(shape, np.float32) / in_features**0.5
+        w = _random_matrix(out_features, in_features, seed)
     elif "packed" in (arrays := read_arrays(weights)):
         if not {"scale", "bias"} <= arrays.keys():
             raise InvalidInputError(
@@ -121,11 +121,37 @@ def int4_linear(
         group_size = arrays["packed"].shape[-1] * 4
     else:
         w = _the_weight(arrays, rank=2)
-    y, x = (_type("float", "batch", size) for size in w.shape)
-    text = f"({x} x) => ({y} y) {{ [linear] y = Gemm<transB=1>(x, W) }}"
-    model = _model(text, {"W": w.astype(np.float32)})
     options = parse_options(precision="int4", group_size=group_size, exact=exact, variable={"W": placement})
-    return CompileRequest(model, options, presets=presets)
+    return CompileRequest(_linear(w), options, presets=presets)
+
+
+def int8_linear(
+    *, weights: Path | None, in_features: int, out_features: int, exact: bool, placement: str, seed: int
+) -> CompileRequest:
+    """y = x @ W.T. Given weights decide the shape."""
+    presets = {}
+    if weights is None:
+        w = _random_matrix(out_features, in_features, seed)
+    elif "codes" in (arrays := read_arrays(weights)):
+        if "scale" not in arrays:
+            raise InvalidInputError(f"The weights have {list(arrays)}; codes needs scale beside it.")
+        w = _the_weight({"W": from_int8(arrays["codes"], arrays["scale"])}, rank=2)
+        types = {"codes": np.int8, "scale": np.float16}
+        presets["W"] = Preset(Value({name: arrays[name].astype(dtype) for name, dtype in types.items()}))
+    else:
+        w = _the_weight(arrays, rank=2)
+    options = parse_options(precision="int8", exact=exact, variable={"W": placement})
+    return CompileRequest(_linear(w), options, presets=presets)
+
+
+def _random_matrix(out_features: int, in_features: int, seed: int) -> np.ndarray:
+    shape = _checked_size(out_features, in_features)
+    return np.asarray(np.random.default_rng(seed).standard_normal(shape, np.float32) / in_features**0.5)
+
+
+def _linear(w: np.ndarray) -> onnx.ModelProto:
+    y, x = (_type("float", "batch", size) for size in w.shape)
+    return _model(f"({x} x) => ({y} y) {{ [linear] y = Gemm<transB=1>(x, W) }}", {"W": w.astype(np.float32)})
 
 
 def _pair(option: str, text: str, least: int = 1) -> tuple[int, int]:

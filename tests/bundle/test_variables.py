@@ -18,7 +18,7 @@ def spec(format, shape=(4, 64), axes=(0, 1), **fields):
 
 
 def random_value(variable, seed=0):
-    """Any bits at all, NaN among them, but for int4's scale and bias, which must be finite."""
+    """Any bits at all, NaN among them, but for a scale or bias, which must be finite."""
     rng, tensors = np.random.default_rng(seed), {}
     for name, (dtype, shape) in tensor_forms(variable).items():
         bits = np.frombuffer(rng.bytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
@@ -33,7 +33,7 @@ def described(value):
 @pytest.mark.parametrize(
     "variable",
     [
-        *(spec(format, *layout) for format in ("fp16", "int4", *FP8) for layout in LAYOUTS),
+        *(spec(format, *layout) for format in ("fp16", "int8", "int4", *FP8) for layout in LAYOUTS),
         *(spec(dtype, shape, None) for dtype in ("float32", "int64") for shape in ((), (0,), (3, 5))),
     ],
     ids=lambda variable: f"{variable.format}{variable.shape}",
@@ -62,7 +62,13 @@ def test_floats_are_rounded_to_int4_as_the_public_function_does(dtype):
     assert described(load_value(spec("int4"), stored)) == described(expected)
 
 
-@pytest.mark.parametrize("precision", ["fp32", "fp16", "fp8", "int4"])
+def test_floats_are_rounded_to_int8_as_the_public_function_does():
+    variable, x = spec("int8", (4, 100)), normal(4, 100)
+    expected = Value(dict(zip(("codes", "scale"), lowbit.to_int8(x), strict=True)))
+    assert described(load_value(variable, store_value(variable, Value({"x": x})))) == described(expected)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16", "fp8", "int8", "int4"])
 def test_the_model_computes_with_what_was_written(tmp_path, precision):
     bundle = open_bundle(build(tmp_path, linear(normal(100, 40)), precision, variable="W", exact=True).path)
     (variable,) = bundle.manifest.variables
@@ -71,6 +77,8 @@ def test_the_model_computes_with_what_was_written(tmp_path, precision):
     if precision == "int4":
         codes = (value.tensors["packed"][..., None] >> [12, 8, 4, 0] & 15).reshape(40, 2, 64)
         w = (codes * value.tensors["scale"] + value.tensors["bias"]).reshape(40, 128)[:, :100].T
+    elif precision == "int8":
+        w = (value.tensors["codes"] * np.float64(value.tensors["scale"]).repeat(64, axis=1)[:, :100]).T
     elif precision == "fp8":
         w = np.float64(value.tensors["x"].view(ml_dtypes.float8_e4m3fnuz)) * 2.0**-value.log2_scale
     else:
@@ -93,6 +101,8 @@ NAN_SCALE = {**random_value(spec("int4")).tensors, "scale": np.full((4, 2, 1), n
         (spec("e4m3fnuz"), Value({"x": np.zeros((4, 64), np.int8)}), "got x int8"),
         (spec("e4m3fnuz"), Value({"x": normal(4, 64)}, 20), "lower log2_scale"),
         (spec("e4m3fnuz"), Value({"x": np.zeros((4, 64), np.uint8)}, 32), "log2_scale"),
+        (spec("int8"), Value({"x": np.zeros((4, 64), np.int8)}), "takes codes int8"),
+        (spec("int8"), Value({"x": normal(4, 64) * 1e9}), "too large for int8"),
         (spec("int4"), Value({}), "got nothing"),
         (spec("int4"), Value({"x": normal(4, 64) * np.nan}), "NaN"),
         (spec("int4"), Value(NAN_SCALE), "must be finite"),

@@ -102,6 +102,24 @@ def test_int4_linear_keeps_compressed_weights_as_they_are(cli):
     )
 
 
+def test_int8_linear(cli):
+    np.save("w.npy", w := normal(20, 100))
+    cli("example int8-linear -o e.lowbit --weights w.npy")
+    assert 1e-3 < error(run(x=normal(3, 100))["y"], np.float64(normal(3, 100)) @ w.T) < 0.02
+    cli("example int8-linear -o e.lowbit --in-features 100 --out-features 7")
+    assert (variable("W")[0].format, variable("W")[0].shape) == ("int8", (7, 100))
+
+
+def test_int8_linear_keeps_any_codes_as_they_are_and_does_not_overflow_on_them(cli):
+    codes = np.random.default_rng(0).choice(np.int8([-128, 127]), (20, 128))
+    given = {"codes": codes, "scale": np.float16(normal(20, 2))}
+    np.savez("w.npz", **given)
+    cli("example int8-linear -o e.lowbit --weights w.npz")
+    np.testing.assert_equal(dict(variable("W")[1].tensors), given)
+    x, w = np.float32(np.sign(codes[:3])), codes * np.float64(given["scale"]).repeat(64, axis=1)
+    assert error(run(x=x)["y"], x @ w.T) < 1e-6
+
+
 @pytest.mark.parametrize(
     ("line", "weights", "phrase"),
     [
@@ -117,6 +135,7 @@ def test_int4_linear_keeps_compressed_weights_as_they_are(cli):
         ("int4-linear --weights w.npz", {"a": normal(3, 3), "b": normal(3, 3)}, "as W"),
         ("int4-linear --weights w.npz", {"packed": np.zeros((2, 1, 16), np.uint16)}, "scale and bias"),
         ("int4-linear --weights w.npz", {"W": normal(4, 64) * np.nan}, "NaN"),
+        ("int8-linear --weights w.npz", {"codes": np.zeros((2, 64), np.int8)}, "needs scale"),
     ],
 )
 def test_refusals(cli, line, weights, phrase):

@@ -14,6 +14,7 @@ Count = Annotated[int, Option(min=1)]
 Pair = Annotated[str, Option(metavar="N|H,W")]
 Batch = Annotated[int | None, Option(min=1, help="Fix the first axis, which otherwise takes any size.")]
 Placement = Annotated[str, Option(help="Of the variables: replicated, sharded, remote or remote_sharded.")]
+Exact = Annotated[bool, Option("--exact", help=OPTIONS["exact"].metadata["help"])]
 Seed = Annotated[int, Option(min=0, help="For the random weights.")]
 
 
@@ -64,12 +65,28 @@ def int4_linear(
     in_features: Count = 4096,
     out_features: Count = 4096,
     group_size: int = 64,
-    exact: Annotated[bool, Option("--exact", help=OPTIONS["exact"].metadata["help"])] = False,
+    exact: Exact = False,
     placement: Placement = "sharded",
     seed: Seed = 0,
 ) -> None:
     """y = x @ W.T, with the 4-bit variable W."""
     _build("int4_linear", **locals())
+
+
+@app.command()
+def int8_linear(
+    output: Output,
+    weights: Annotated[
+        Path | None, Option(metavar="FILE.npz", help="A float matrix W, or codes and scale.")
+    ] = None,
+    in_features: Count = 4096,
+    out_features: Count = 4096,
+    exact: Exact = False,
+    placement: Placement = "sharded",
+    seed: Seed = 0,
+) -> None:
+    """y = x @ W.T, with the 8-bit variable W."""
+    _build("int8_linear", **locals())
 
 
 def _build(name: str, output: Path, **arguments: Any) -> None:

@@ -34,7 +34,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile ONNX models to fp16, fp8 or 4-bit bundles, and serve them on CPUs."""
+    """Compile ONNX models to fp16, fp8, int8 or int4 bundles, and serve them on CPUs."""
 
 
 def main() -> None:

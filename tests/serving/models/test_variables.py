@@ -14,7 +14,7 @@ from support import bundles
 from support.server import Server, steady_load, wait_for
 
 PLACEMENTS = ("replicated", "sharded", "remote", "remote_sharded")
-FORMATS = ("fp32", "fp16", "e4m3fnuz", "e5m2fnuz", "int4")
+FORMATS = ("fp32", "fp16", "e4m3fnuz", "e5m2fnuz", "int8", "int4")
 COLUMNS, DEPTH = 24, 128
 X = np.random.default_rng(0).standard_normal((2, DEPTH), np.float32)
 
@@ -46,6 +46,10 @@ def random_value(format, seed):
         packed = (codes.reshape(COLUMNS, -1, 16, 4) << [12, 8, 4, 0]).sum(axis=-1).astype(np.uint16)
         matrix = (codes * scale.astype(np.float64) + bias).reshape(COLUMNS, DEPTH)
         return {"packed": packed, "scale": scale, "bias": bias}, {"group_size": 64}, matrix
+    if format == "int8":
+        codes = rng.integers(-128, 128, (COLUMNS, DEPTH), np.int8)
+        scale = rng.uniform(-1, 1, (COLUMNS, DEPTH // 64)).astype(np.float16)
+        return {"codes": codes, "scale": scale}, {}, codes * np.float64(scale).repeat(64, axis=1)
     w = rng.standard_normal((COLUMNS, DEPTH), np.float32)
     if "fnuz" in format:
         w = w.astype(getattr(ml_dtypes, f"float8_{format}"))

@@ -1,1 +1,1 @@
-"""Conversions of plain arrays to fp8 and 4-bit groups, which the formats use and ``lowbit`` exports."""
+"""Conversions of plain arrays to fp8, int8 and int4, which the formats use and ``lowbit`` exports."""

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from lowbit.errors import InvalidInputError
 
 Floats = NDArray[np.floating[Any]]
-Unsigned = TypeVar("Unsigned", np.uint8, np.uint16)
+Code = TypeVar("Code", np.int8, np.uint8, np.uint16)
 
 
 def as_array(x: ArrayLike, name: str) -> NDArray[Any]:
@@ -27,14 +27,16 @@ def as_floats(x: ArrayLike, name: str) -> Floats:
     raise InvalidInputError(f"{name} has type {array.dtype}; pass float16, float32 or float64 numbers.")
 
 
-def as_unsigned(x: ArrayLike, dtype: type[Unsigned], name: str) -> NDArray[Unsigned]:
+def as_codes(x: ArrayLike, dtype: type[Code], name: str) -> NDArray[Code]:
     """Return `x` as `dtype`, refusing anything but integers that it holds."""
-    array, largest = as_array(x, name), np.iinfo(dtype).max
+    array, least, largest = as_array(x, name), np.iinfo(dtype).min, np.iinfo(dtype).max
     if array.dtype != dtype and array.size:
         if array.dtype.kind not in "iu":
             raise InvalidInputError(f"{name} has type {array.dtype}; pass {np.dtype(dtype)} values.")
-        if array.min() < 0 or array.max() > largest:
-            raise InvalidInputError(f"{name} has values outside 0 to {largest}; pass {np.dtype(dtype)}.")
+        if array.min() < least or array.max() > largest:
+            raise InvalidInputError(
+                f"{name} has values outside {least} to {largest}; pass {np.dtype(dtype)}."
+            )
     return array.astype(dtype, copy=False)
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from lowbit.errors import InvalidInputError
-from lowbit.formats.casts.arguments import Floats, as_array, as_floats, as_integer, as_unsigned
+from lowbit.formats.casts.arguments import Floats, as_array, as_codes, as_floats, as_integer
 
 LOG2_SCALES = range(-32, 32)
 _CHUNK_VALUES = 1 << 16  # Small enough that the temporaries stay in cache.
@@ -149,7 +149,7 @@ def _codes_and_format(x: NDArray[Any], name: str | None) -> tuple[NDArray[np.uin
             return x.view(np.uint8), fmt
     if named is None:
         raise InvalidInputError(f"x has type {x.dtype}; pass an fp8 array, or uint8 codes and their format.")
-    return as_unsigned(x, np.uint8, "x"), named
+    return as_codes(x, np.uint8, "x"), named
 
 
 def _float_type(dtype: DTypeLike) -> np.dtype[np.floating[Any]]:

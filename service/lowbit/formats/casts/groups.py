@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lowbit.errors import InvalidInputError
-from lowbit.formats.casts.arguments import Floats, as_floats, as_integer, as_unsigned
+from lowbit.formats.casts.arguments import Floats, as_codes, as_floats, as_integer
 
 Halves = NDArray[np.float16]
 
@@ -35,7 +35,7 @@ def group_quantize(x: ArrayLike, group_size: int = 64) -> tuple[NDArray[np.uint1
 
 def group_dequantize(packed: ArrayLike, scale: ArrayLike, bias: ArrayLike) -> Halves:
     """Decode what `group_quantize` gave to a float16 matrix, rounding after the multiply and the add."""
-    words = as_unsigned(packed, np.uint16, "packed")
+    words = as_codes(packed, np.uint16, "packed")
     if words.ndim != 3:
         raise InvalidInputError(f"packed has shape {words.shape}; pass (rows, groups, group_size / 4).")
     rows, groups, words_per_group = words.shape

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from lowbit.errors import InvalidInputError
+from lowbit.formats.casts import int8
 from lowbit.formats.casts.arguments import Floats, as_floats
 from lowbit.formats.casts.fp8 import (
     DEFAULT_FP8_FORMATS,
@@ -53,10 +54,13 @@ def select_scale(x: ArrayLike, format: str | None = None, method: str = "mse") -
 
     `mse` takes the lowest mean squared error among the scales that overflow nothing, and the middle scale
     among ties. `amax` takes the highest scale that keeps the largest magnitude within the format's range.
+    `int8` has a scale for each group, which `to_int8` chooses: its `log2_scale` is 0, by either method.
     """
-    formats = [fp8_format(name) for name in (DEFAULT_FP8_FORMATS if format is None else [format])]
     if method not in ("mse", "amax"):
         raise InvalidInputError(f"method is {method!r}; use 'mse' or 'amax'.")
+    if format == int8.NAME:
+        return ScaleChoice(int8.NAME, 0, _int8_mse(as_floats(x, "x")))
+    formats = [fp8_format(name) for name in (DEFAULT_FP8_FORMATS if format is None else [format])]
     histogram = _summarize(as_floats(x, "x"))
     choices = [choice for fmt in formats if (choice := _choose(histogram, fmt, method))]
     if not choices:
@@ -65,6 +69,13 @@ def select_scale(x: ArrayLike, format: str | None = None, method: str = "mse") -
             f"x reaches {histogram.largest:g}, which overflows {names} at every scale; rescale or clip it."
         )
     return min(choices, key=lambda choice: choice.mse)
+
+
+def _int8_mse(x: Floats) -> float:
+    if x.size == 0:
+        raise InvalidInputError("x is empty; pass at least one value.")
+    pairs = zip(chunks(x), chunks(int8.from_int8(*int8.to_int8(x))), strict=True)
+    return sum(float(np.square(a.astype(np.float64) - b).sum()) for a, b in pairs) / x.size
 
 
 @functools.cache

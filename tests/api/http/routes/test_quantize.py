@@ -95,9 +95,24 @@ def test_int4_groups(server, binary, options):
 
 
 @both_ways
-@pytest.mark.parametrize("options", [{}, {"format": None}, {"format": "e5m2", "method": "amax"}])
+@pytest.mark.parametrize("options", [{}, {"log2_scale": 0}])
+def test_int8_groups(server, binary, options):
+    x = np.random.default_rng(2).normal(size=(7, 100)).astype(np.float32)
+    tensors, facts = call(server, "quantize", {"x": x}, binary, format="int8", **options)
+    assert list(tensors) == ["codes", "scale"]
+    for found, part in zip(tensors.values(), lowbit.to_int8(x), strict=True):
+        assert_same_bits(found, part)
+    expected = tensors["codes"] * np.float32(tensors["scale"]).repeat(64, axis=1)[:, :100]
+    for parameters in (facts, options):
+        assert_same_bits(call(server, "dequantize", tensors, binary, **parameters)[0]["x"], expected)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "options", [{}, {"format": None}, {"format": "e5m2", "method": "amax"}, {"format": "int8"}]
+)
 def test_scale(server, binary, options):
-    x = np.random.default_rng(3).uniform(32, 64, 1000).astype(np.float32)
+    x = np.random.default_rng(3).uniform(32, 64, (10, 100)).astype(np.float32)
     choice = lowbit.select_scale(x, **options)
     expected = {"format": choice.format, "log2_scale": choice.log2_scale, "mse": choice.mse}
     assert call(server, "scale", {"x": x}, binary, **options) == ({}, expected)
@@ -124,6 +139,10 @@ def test_outputs_can_be_chosen(server):
         ("quantize", {"x": ONES}, {"group_size": 32}, "fp8 has no parameter"),
         ("quantize", {"x": ONES}, {"format": "int4", "group_size": 48}, "groups of 48"),
         ("quantize", {"x": ONES * np.nan}, {"format": "int4"}, "NaN"),
+        ("quantize", {"x": ONES}, {"format": "int8", "group_size": 32}, "int8 has no parameter"),
+        ("quantize", {"x": ONES}, {"format": "int8", "log2_scale": 1}, "int8 has no parameter"),
+        ("quantize", {"x": ONES * np.inf}, {"format": "int8"}, "infinity"),
+        ("dequantize", {"codes": CODES}, {}, "'scale'"),
         ("quantize", {"x": np.array(["a"], object)}, {}, "float16"),
         ("dequantize", {"x": ONES}, {}, "uint8"),
         ("dequantize", {"x": CODES}, {"dtype": {"a": 1}}, "float64"),
@@ -139,6 +158,9 @@ def test_bad_input_is_named(server, route, feeds, parameters, phrase):
 
 def test_a_result_over_the_limit_is_refused(server):
     body, headers = binary_request({"x": np.zeros(1_100_000, np.uint8)}, parameters={"dtype": "FP64"})
+    post(server, "dequantize", body, headers | KEY).expect(413, "too_large", "--max-tensor-bytes")
+    parts = {"codes": np.zeros((40_000, 64), np.int8), "scale": np.zeros((40_000, 1), np.float16)}
+    body, headers = binary_request(parts)
     post(server, "dequantize", body, headers | KEY).expect(413, "too_large", "--max-tensor-bytes")
 
 

@@ -18,8 +18,10 @@ from lowbit.api.http.wire.request import Parameters
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.fp8 import fp8_format, from_fp8, to_fp8
 from lowbit.formats.casts.groups import group_dequantize, group_quantize
+from lowbit.formats.casts.int8 import from_int8, to_int8
 from lowbit.formats.casts.scale import select_scale
 from lowbit.formats.int4 import Int4
+from lowbit.formats.int8 import Int8
 from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.datatypes import DTYPES
@@ -30,6 +32,7 @@ from lowbit.serving.settings import QueueLimits
 router = make_router("tensors", Role.CALLER)
 
 _INT4_TENSORS = ("packed", "scale", "bias")
+_INT8_TENSORS = ("codes", "scale")
 _PROTOCOL_PARAMETERS = ("binary_data_output", "priority", "timeout")
 
 _Answer = tuple[Tensors, Parameters]
@@ -42,17 +45,25 @@ def _quantize(tensors: Tensors, options: Parameters, _: int) -> _Answer:
         _expect("Quantizing to int4", tensors, ("x",), options, ("group_size",))
         parts = group_quantize(tensors["x"], **options)
         return dict(zip(_INT4_TENSORS, parts, strict=True)), {"format": name}
+    if name == Int8.name:
+        _expect("Quantizing to int8", tensors, ("x",), _unscaled(options), ())
+        return dict(zip(_INT8_TENSORS, to_int8(tensors["x"]), strict=True)), {"format": name}
     _expect("Quantizing to fp8", tensors, ("x",), options, ("log2_scale", "nan_on_overflow"))
     codes = to_fp8(tensors["x"], name, **options).view(np.uint8)
     return {"x": codes}, {"format": name, "log2_scale": options.get("log2_scale", 0)}
 
 
 def _dequantize(tensors: Tensors, options: Parameters, max_bytes: int) -> _Answer:
-    name = _format(options.pop("format", Int4.name if "packed" in tensors else "e4m3fnuz"))
+    implied = Int4.name if "packed" in tensors else Int8.name if "codes" in tensors else "e4m3fnuz"
+    name = _format(options.pop("format", implied))
     if name == Int4.name:
         _expect("Dequantizing int4", tensors, _INT4_TENSORS, options, ())
         _check_output(tensors["packed"].size * 4 * np.dtype(np.float16).itemsize, max_bytes)
         return {"x": group_dequantize(**tensors)}, {}
+    if name == Int8.name:
+        _expect("Dequantizing int8", tensors, _INT8_TENSORS, _unscaled(options), ())
+        _check_output(tensors["codes"].size * np.dtype(np.float32).itemsize, max_bytes)
+        return {"x": from_int8(**tensors)}, {}
     _expect("Dequantizing fp8", tensors, ("x",), options, ("log2_scale", "dtype"))
     dtype = _float_type(options.pop("dtype", "float32"))
     _check_output(tensors["x"].size * dtype.itemsize, max_bytes)
@@ -67,9 +78,14 @@ def _scale(tensors: Tensors, options: Parameters, _: int) -> _Answer:
 
 def _format(name: Any) -> str:
     try:
-        return Int4.name if name == Int4.name else fp8_format(name).name
+        return str(name) if name in (Int8.name, Int4.name) else fp8_format(name).name
     except InvalidInputError as error:
-        raise InvalidInputError(f"{str(error).removesuffix('.')}, or int4.") from None
+        raise InvalidInputError(f"{str(error).removesuffix('.')}, int8 or int4.") from None
+
+
+def _unscaled(options: Parameters) -> Parameters:
+    """Drops a log2_scale of 0, which is what /v2/scale answers for int8."""
+    return {name: value for name, value in options.items() if (name, value) != ("log2_scale", 0)}
 
 
 def _float_type(name: Any) -> np.dtype:
@@ -171,6 +187,7 @@ _CHOSEN = {"format": "e4m3fnuz", "log2_scale": -4, "mse": 0.0}
 async def quantize(request: Request, exchange: ExchangeOf) -> Response:
     """Rounds `x * 2^log2_scale` to an fp8 `format`, as UINT8 codes; `nan_on_overflow: false` saturates.
 
+    With `format: "int8"`, rounds the matrix `x` in groups of 64 to `codes` and `scale`.
     With `format: "int4"`, packs the matrix `x` in groups of `group_size` to `packed`, `scale` and `bias`.
     """
     return await _answer(_quantize, request, exchange)
@@ -180,12 +197,16 @@ async def quantize(request: Request, exchange: ExchangeOf) -> Response:
 async def dequantize(request: Request, exchange: ExchangeOf) -> Response:
     """Decodes the codes `x` of an fp8 `format` to `dtype`, times `2^log2_scale`.
 
-    Given `packed`, `scale` and `bias` instead, decodes them to an FP16 matrix.
+    Given `codes` and `scale` instead, decodes them to an FP32 matrix; given `packed`, `scale` and `bias`, to
+    an FP16 one.
     """
     return await _answer(_dequantize, request, exchange)
 
 
 @router.post("/v2/scale", **_example([_FLOATS], {"method": "mse"}, [], _CHOSEN))
 async def scale(request: Request, exchange: ExchangeOf) -> Response:
-    """Selects the `log2_scale` for `x` by `method`, mse or amax, and the fp8 `format` unless it is given."""
+    """Selects the `log2_scale` for `x` by `method`, mse or amax, and the fp8 `format` unless it is given.
+
+    With `format: "int8"`, gives the `mse` of the scales that `/v2/quantize` chooses for the matrix `x`.
+    """
     return await _answer(_scale, request, exchange)
