@@ -38,7 +38,7 @@ def test_a_variable_keeps_floats_beside_a_constant_on_integers(tmp_path):
 def test_a_model_that_magnifies_the_error_keeps_floats(tmp_path, gain, expected):
     """The weights are exact in fp16, and the integers' error of about 3e-4 grows by the gain."""
     model = parse(
-        "g (float[n, 64] x) => (float[n, 32] h, float[n, 32] y) { h = MatMul(x, W) s = Mul(h, k) y = Sin(s) }",
+        "g (float[n, 64] x) => (float[] h, float[] y) { h = MatMul(x, W) s = Mul(h, k) y = Sin(s) }",
         W=halves(64, 32) / 8,
         k=np.float32(gain),
     )
