@@ -10,6 +10,7 @@ from lowbit.api.access import Access
 from lowbit.api.http.errors import MethodError, error_reply, translate
 from lowbit.api.http.middleware import RequestMiddleware
 from lowbit.api.http.routes import health, jobs, models, pages, quantize, repository, statistics, variables
+from lowbit.api.protocol.metadata import VERSION
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
 
@@ -33,7 +34,7 @@ def create_app(service: Service) -> ASGIApp:
     """The ASGI application, whose lifespan starts and stops ``service``."""
     routes = FastAPI(
         title="lowbit",
-        version=models.VERSION,
+        version=VERSION,
         summary="The Open Inference Protocol, served from compressed weights.",
         lifespan=lambda _: service.running(),
         docs_url=None,

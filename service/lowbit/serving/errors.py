@@ -45,6 +45,16 @@ class DeadlineError(LowbitError):
     code = "deadline_exceeded"
 
 
+class StalledBodyError(LowbitError):
+    code = "body_timeout"
+
+
+class CallerGoneError(LowbitError):
+    """The client disconnected. It is never sent, and appears only in logs and metrics."""
+
+    code = "caller_gone"
+
+
 class StorageError(LowbitError):
     """The data folder cannot be written, or what is there cannot be read."""
 

@@ -11,19 +11,15 @@ from starlette.types import Receive, Scope, Send
 
 from lowbit.api.access import ForbiddenError, UnauthorizedError
 from lowbit.api.http.reply import JSON_TYPE, Reply
+from lowbit.api.protocol.request_log import describe, reported_as
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving import errors
 
-_MAX_MESSAGE_CHARACTERS = 2000
 _LINGER_SECONDS = 1.0
 
 
 class MethodError(LowbitError):
     code = "method_not_allowed"
-
-
-class StalledBodyError(LowbitError):
-    code = "body_timeout"
 
 
 class StalledHeadError(LowbitError):
@@ -34,25 +30,19 @@ class HeadTooLargeError(LowbitError):
     code = "headers_too_large"
 
 
-class CallerGoneError(LowbitError):
-    """The client disconnected. It is never sent, and appears only in logs and metrics."""
-
-    code = "caller_gone"
-
-
 _STATUSES: dict[type, int] = {
     InvalidInputError: 400,
     UnauthorizedError: 401,
     ForbiddenError: 403,
     errors.NotFoundError: 404,
     MethodError: 405,
-    StalledBodyError: 408,
+    errors.StalledBodyError: 408,
     StalledHeadError: 408,
     errors.ConflictError: 409,
     errors.TooLargeError: 413,
     errors.QueueFullError: 429,
     HeadTooLargeError: 431,
-    CallerGoneError: 499,
+    errors.CallerGoneError: 499,
     errors.NotReadyError: 503,
     errors.DeadlineError: 504,
     errors.StorageError: 507,
@@ -107,17 +97,7 @@ def error_reply(error: LowbitError) -> Response:
     return Reply([body], [JSON_TYPE, *_HEADERS.get(status, ())], status)
 
 
-def describe(error: Exception) -> str:
-    """The message, cut short: it may quote a caller's own text."""
-    message = str(error)
-    if len(message) > _MAX_MESSAGE_CHARACTERS:
-        message = f"{message[: _MAX_MESSAGE_CHARACTERS // 2]}...{message[-_MAX_MESSAGE_CHARACTERS // 2 :]}"
-    return message.encode(errors="backslashreplace").decode()
-
-
 def translate(error: Exception, scope: Scope) -> LowbitError:
-    if isinstance(error, LowbitError):
-        return error
     if isinstance(error, RequestValidationError):
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "body"
@@ -128,6 +108,4 @@ def translate(error: Exception, scope: Scope) -> LowbitError:
         if error.status_code == 405:
             return MethodError(f"{scope['path']} does not take {scope['method']}; /docs lists its methods.")
         return InvalidInputError(f"The request is wrong ({error.detail}); see /docs for its form.")
-    return errors.InternalError(
-        "lowbit has a bug; please report it with the server's log for this X-Request-ID."
-    )
+    return reported_as(error)

@@ -8,9 +8,8 @@ from typing import TypeVar
 
 from starlette.types import Receive, Scope
 
-from lowbit.api.http.errors import CallerGoneError, StalledBodyError
 from lowbit.errors import InvalidInputError, LowbitError
-from lowbit.serving.errors import TooLargeError
+from lowbit.serving.errors import CallerGoneError, StalledBodyError, TooLargeError
 from lowbit.serving.settings import RequestLimits
 
 _MIB = 1 << 20

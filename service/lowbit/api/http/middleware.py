@@ -5,27 +5,22 @@ It also calls the inference handler directly, because FastAPI's routing takes lo
 
 from __future__ import annotations  # or send_with_id builds its annotations on every request
 
-import itertools
-import logging
 import re
-import secrets
 import time
 from collections.abc import Awaitable
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lowbit.api.access import Access, Role
-from lowbit.api.http.errors import describe, error_reply, translate
+from lowbit.api.http.errors import error_reply, translate
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.inference import infer
+from lowbit.api.protocol.request_log import RequestIds, log_request
 from lowbit.errors import LowbitError
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.settings import RequestLimits
 
-_log = logging.getLogger(__name__)
-
 _INFER_PATH = re.compile(r"/v2/models/([^/]+)(?:/versions/([^/]+))?/infer")
-_USABLE_ID = re.compile(rb"[!-~]{1,128}")
 _ALWAYS_LOGGED_STATUSES = (500, 507)
 
 
@@ -38,8 +33,7 @@ class RequestMiddleware:
         self._limits = limits
         self._access_log = access_log
         self._access = access
-        self._id_prefix = secrets.token_hex(6).encode()
-        self._id_numbers = itertools.count(1)
+        self._ids = RequestIds()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -48,9 +42,7 @@ class RequestMiddleware:
         started = time.monotonic()
         exchange = Exchange(scope, receive, self._limits)
         headers = exchange.headers
-        request_id = headers.get(b"x-request-id")
-        if request_id is None or not _USABLE_ID.fullmatch(request_id):
-            request_id = b"%b-%x" % (self._id_prefix, next(self._id_numbers))
+        request_id = self._ids.choose(headers.get(b"x-request-id"))
         exchange.request_id = request_id.decode()
         status = 0
 
@@ -76,23 +68,13 @@ class RequestMiddleware:
             if not status:
                 exchange.error = translate(error, scope)
                 await error_reply(exchange.error)(scope, receive, send_with_id)
-        if self._access_log or bug or status in _ALWAYS_LOGGED_STATUSES:
-            _log_request(exchange, status, time.monotonic() - started, bug)
+        failed = bug is not None or status in _ALWAYS_LOGGED_STATUSES
+        if self._access_log or failed:
+            fields = {"request_id": exchange.request_id, "method": scope["method"], "path": scope["path"]}
+            log_request(
+                fields | {"status": status}, time.monotonic() - started, bug or exchange.error, failed
+            )
         if exchange.error is not None:
             # Its frames hold it and the body: a cycle, which only a much later collection would free.
             exchange.error.__traceback__ = None
             exchange.error = None
-
-
-def _log_request(exchange: Exchange, status: int, seconds: float, bug: Exception | None) -> None:
-    fields = {
-        "request_id": exchange.request_id,
-        "method": exchange.scope["method"],
-        "path": exchange.scope["path"],
-        "status": status,
-        "duration_ms": round(seconds * 1e3, 3),
-    }
-    if exchange.error is not None:
-        fields |= {"code": exchange.error.code, "error": describe(exchange.error)}
-    level = logging.ERROR if bug or status in _ALWAYS_LOGGED_STATUSES else logging.INFO
-    _log.log(level, "Request", extra={"fields": fields}, exc_info=bug)

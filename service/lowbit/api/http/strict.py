@@ -12,11 +12,10 @@ import msgspec
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.wire.json_text import object_text, repair
 from lowbit.api.http.wire.request import Envelope
+from lowbit.api.protocol.repository import VERSION_BODY
 from lowbit.errors import InvalidInputError
 from lowbit.serving.errors import TooLargeError
 from lowbit.serving.models.served_model import ServedModel
-
-VERSION_BODY = '{"parameters": {"version": 1}}'
 
 _SMALL_BYTES = 64 << 10
 _NULL = msgspec.Raw(b"null")

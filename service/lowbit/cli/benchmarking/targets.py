@@ -13,8 +13,8 @@ import msgspec
 import numpy as np
 import orjson
 
-from lowbit.api.http.wire.binary_data import encode_binary
 from lowbit.api.http.wire.datatypes import DATATYPES, DTYPES
+from lowbit.api.protocol.binary_data import encode_binary
 from lowbit.bundle.manifest import SampleSpec, TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES, guess_shape, make_inputs

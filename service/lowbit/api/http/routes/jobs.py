@@ -10,7 +10,7 @@ import msgspec
 from fastapi import Depends, Header, Path, Query, Request, Response
 
 from lowbit.api.access import Role
-from lowbit.api.http.errors import describe, error_from_code, status_of
+from lowbit.api.http.errors import error_from_code, status_of
 from lowbit.api.http.inference import read_request
 from lowbit.api.http.reply import JSON_TYPE, Reply
 from lowbit.api.http.routes.dependencies import (
@@ -29,6 +29,7 @@ from lowbit.api.http.strict import check_envelope
 from lowbit.api.http.tensors import tensor_reply
 from lowbit.api.http.uploads import receive_form
 from lowbit.api.http.wire.json_text import object_text
+from lowbit.api.protocol.request_log import describe
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import JobCancelledError, JobNotFinishedError
 from lowbit.serving.inference import Inference

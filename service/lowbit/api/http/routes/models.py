@@ -1,7 +1,6 @@
 """Routes for inference, and for a model's metadata, configuration and report."""
 
 import asyncio
-from importlib import metadata
 from typing import Any, Literal
 
 import msgspec
@@ -13,17 +12,12 @@ from lowbit.api.http import inference
 from lowbit.api.http.reply import JSON_TYPE, Reply
 from lowbit.api.http.routes.dependencies import ExchangeOf, ModelOf, ServiceOf, make_router, model_route
 from lowbit.api.http.schemas import protocol as schemas
-from lowbit.bundle.manifest import TensorSpec
-from lowbit.kernels.library import active_isa
+from lowbit.api.protocol import metadata
 from lowbit.report.data import read_report
 from lowbit.report.page import render_page
-from lowbit.serving.datatypes import DATATYPES
 
 router = make_router("models", Role.CALLER)
 
-VERSION = metadata.version("lowbit")
-_PLATFORM = "onnx_onnxv1"
-_EXTENSIONS = ["binary_tensor_data", "model_configuration", "model_repository", "statistics"]
 _PAGE_HEADERS = {
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:",
     "X-Content-Type-Options": "nosniff",
@@ -32,53 +26,18 @@ _PAGE_HEADERS = {
 
 @router.get("/v2")
 async def server_metadata() -> schemas.ServerMetadata:
-    return schemas.ServerMetadata(name="lowbit", version=VERSION, extensions=_EXTENSIONS, isa=active_isa())
+    return schemas.ServerMetadata(**metadata.describe_server())
 
 
 @model_route(router, "GET", "")
 async def model_metadata(model: ModelOf, service: ServiceOf) -> schemas.ModelMetadata:
-    def describe(spec: TensorSpec) -> schemas.TensorMetadata:
-        return schemas.TensorMetadata(
-            name=spec.name, datatype=DATATYPES[spec.numpy_dtype], shape=_sizes(spec)
-        )
-
-    return schemas.ModelMetadata(
-        name=model.name,
-        versions=[str(other.version) for other in service.registry.models(model.name)],
-        platform=_PLATFORM,
-        inputs=[describe(spec) for spec in model.manifest.inputs],
-        outputs=[describe(spec) for spec in model.manifest.outputs],
-    )
+    return schemas.ModelMetadata(**metadata.describe_model(model, service))
 
 
 @model_route(router, "GET", "/config")
 async def model_config(model: ModelOf, service: ServiceOf) -> schemas.ModelConfig:
     """In the form of Triton's model configuration."""
-
-    def describe(spec: TensorSpec) -> schemas.TensorConfig:
-        data_type = "STRING" if spec.dtype == "string" else DATATYPES[spec.numpy_dtype]
-        dims = _sizes(spec)[1:] if model.batching else _sizes(spec)
-        return schemas.TensorConfig(name=spec.name, data_type=f"TYPE_{data_type}", dims=dims)
-
-    facts = {
-        "version": model.version,
-        "precision": model.manifest.precision,
-        "digest": model.bundle.digest,
-        "size_bytes": model.bundle.size_bytes,
-        "threads": model.pool.config.load.threads,
-        "max_workers": model.pool.config.max_workers,
-        "batches_per_step": service.settings.workers.batches_per_step,
-    }
-    return schemas.ModelConfig(
-        name=model.name,
-        platform=_PLATFORM,
-        backend="lowbit",
-        max_batch_size=model.max_batch_size if model.batching else 0,
-        input=[describe(spec) for spec in model.manifest.inputs],
-        output=[describe(spec) for spec in model.manifest.outputs],
-        instance_group=[{"kind": "KIND_CPU", "count": len(model.pool.ready)}],
-        parameters={name: {"string_value": str(value)} for name, value in facts.items()},
-    )
+    return schemas.ModelConfig(**metadata.describe_config(model, service))
 
 
 @model_route(
@@ -107,7 +66,3 @@ async def infer(model: ModelOf, exchange: ExchangeOf) -> Response:
     """Runs the model. Its metadata gives the names, types and shapes to send."""
     # The middleware calls the same handler directly, unless the app is mounted under a prefix.
     return await inference.infer(exchange, model)
-
-
-def _sizes(spec: TensorSpec) -> list[int]:
-    return [-1] if spec.shape is None else [size if isinstance(size, int) else -1 for size in spec.shape]

@@ -14,13 +14,13 @@ from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.routes.dependencies import ExchangeOf, NameOf, ServiceOf, changes, make_router
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.schemas.management import ChangeRequest, IndexEntry, IndexRequest, ModelVersions
-from lowbit.api.http.strict import VERSION_BODY, read_small_body
+from lowbit.api.http.strict import read_small_body
 from lowbit.api.http.uploads import receive_file
+from lowbit.api.protocol import repository
 from lowbit.errors import InvalidInputError
 from lowbit.serving.errors import NotFoundError
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.storage.discovery import check_model_name, parse_version
-from lowbit.serving.storage.model_store import Listing
 
 index_router = make_router("repository", Role.CALLER)
 router = make_router("repository", Role.ADMIN)
@@ -42,14 +42,7 @@ async def index(exchange: ExchangeOf, service: ServiceOf) -> list[IndexEntry]:
         request = IndexRequest.model_validate_json(await read_small_body(exchange))
     except ValidationError as error:
         raise RequestValidationError(error.errors()) from None
-    registry = service.registry
-    listings = await service.repository.list_all()
-    keys = {(name, version) for name, listing in listings.items() for version in listing.versions}
-    keys |= {(model.name, model.version) for model in registry.models()} | registry.loading
-    entries = [
-        _entry(registry, listings.get(name) or Listing(name), version) for name, version in sorted(keys)
-    ]
-    return [entry for entry in entries if entry.state == "READY" or not request.ready]
+    return [IndexEntry(**entry) for entry in await repository.index(service, request.ready)]
 
 
 @router.post(
@@ -85,7 +78,8 @@ async def upload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> Inde
         staged = folder / f"{name}.lowbit"
         await receive_file(exchange, staged)
         version = await service.repository.add(name, staged)
-    return _entry(service.registry, await service.repository.list_one(name), version)
+    listing = await service.repository.list_one(name)
+    return IndexEntry(**repository.index_entry(service.registry, listing, version))
 
 
 @router.get(
@@ -115,15 +109,9 @@ async def _read_version(exchange: Exchange) -> int | None:
         first = error.errors()[0]
         raise InvalidInputError(
             f"The request's {'.'.join(map(str, first['loc'])) or 'body'} is wrong ({first['msg']}); send"
-            f" {VERSION_BODY} for one version, or no body for all."
+            f" {repository.VERSION_BODY} for one version, or no body for all."
         ) from None
-    for name in parameters.keys() - {"version", "unload_dependents"}:  # tritonclient always sends the second
-        raise InvalidInputError(f"lowbit does not support the parameter {name!r}; send only {VERSION_BODY}.")
-    if "version" not in parameters:
-        return None
-    if (version := parse_version(str(given := parameters["version"]))) is None:
-        raise InvalidInputError(f"The parameter version is {given!r}; pass a positive whole number.")
-    return version
+    return repository.version_parameter(parameters)
 
 
 def _path_version(text: str) -> int:
@@ -139,25 +127,4 @@ def _versions(registry: Registry, name: str) -> ModelVersions:
         versions=[str(model.version) for model in registry.models(name)],
         default_version=None if default is None else str(default),
         pinned=name in registry.pins,
-    )
-
-
-def _entry(registry: Registry, listing: Listing, version: int) -> IndexEntry:
-    name, found = listing.name, listing.versions.get(version)
-    model = registry.loaded(name, version)
-    loading = model is None and (name, version) in registry.loading
-    reason = (model and model.pool.down_reason) or registry.failures.get((name, version), "")
-    if model is None and not loading and not reason:
-        reason = "unloaded" if version in listing.state.unloaded else "not loaded"
-    return IndexEntry(
-        name=name,
-        version=str(version),
-        state="READY" if model and model.ready else "LOADING" if loading else "UNAVAILABLE",
-        reason=reason.encode(errors="backslashreplace").decode(),
-        default=registry.default_version(name) == version,
-        pinned=registry.pins.get(name) == version,
-        uploaded=found.uploaded if found else loading,
-        digest=model.bundle.digest if model else None,
-        precision=model.manifest.precision if model else None,
-        size_bytes=model.bundle.size_bytes if model else None,
     )

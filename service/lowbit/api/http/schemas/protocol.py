@@ -69,7 +69,9 @@ class Duration(BaseModel):
 
 class BatchStatistics(BaseModel):
     batch_size: int
+    compute_input: Duration
     compute_infer: Duration
+    compute_output: Duration
 
 
 class Percentiles(BaseModel):

@@ -4,7 +4,8 @@ import math
 import struct
 from collections.abc import Sequence
 
-from lowbit.api.http.wire.request import Envelope, Input, check_size
+from lowbit.api.http.wire.request import Envelope, Input
+from lowbit.api.protocol.inputs import check_size
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.signature import describe_shape
 from lowbit.errors import InvalidInputError

@@ -1,24 +1,21 @@
 """Reads a request's envelope. Its tensors can be checked by name, type and shape before any is decoded."""
 
-import math
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 import numpy as np
 
-from lowbit.api.http.wire.binary_data import decode_binary
 from lowbit.api.http.wire.json_data import decode_data
 from lowbit.api.http.wire.json_text import check_depth, repair
+from lowbit.api.protocol.binary_data import decode_binary
+from lowbit.api.protocol.inputs import check_size, decoded_bytes, dtype_of, refuse_extensions
 from lowbit.errors import InvalidInputError
-from lowbit.serving.datatypes import DTYPES
 from lowbit.serving.errors import TooLargeError
 from lowbit.serving.settings import RequestLimits
 
 _MAX_FIELD_BYTES = 256 << 10
-_STRING_OVERHEAD_BYTES = 64
 _NULL = msgspec.Raw(b"null")
-_REFUSED = ("classification", "shared_memory_region", "shared_memory_byte_size", "shared_memory_offset")
 
 Parameters = dict[str, Any]
 _Field = TypeVar("_Field")
@@ -60,7 +57,7 @@ class Input(msgspec.Struct, gc=False):
     @property
     def size_bytes(self) -> int:
         """The memory that it takes once decoded."""
-        return math.prod(self.shape) * _element_bytes(self.dtype)
+        return decoded_bytes(self.dtype, self.shape)
 
 
 @dataclass(slots=True)
@@ -105,7 +102,7 @@ def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: RequestLimi
     binary_by_default = _flag(parameters, "binary_data_output", False)
     requested = {}
     for output in (raw.outputs is not _NULL and _field(raw.outputs, _OUTPUTS, "outputs")) or ():
-        _refuse_extensions(output.name, output.parameters or {})
+        refuse_extensions(output.name, output.parameters or {})
         requested[output.name] = _flag(output.parameters or {}, "binary_data", binary_by_default)
     return Envelope(raw.id, parameters, inputs, requested, binary_by_default, text)
 
@@ -128,15 +125,13 @@ def _parse_json(text: memoryview, limits: RequestLimits) -> _RawEnvelope:
 
 def _read_input(entry: _RawInput, binary: memoryview, limits: RequestLimits) -> Input:
     name = entry.name
-    dtype = DTYPES.get(entry.datatype)
-    if dtype is None:
-        raise InvalidInputError(f"Input {name!r} has datatype {entry.datatype!r}; use one of {list(DTYPES)}.")
+    dtype = dtype_of(name, entry.datatype)
     shape = _field(entry.shape, _SHAPE, "shape")
     check_size(name, dtype, shape, limits)
     parameters = _field(entry.parameters, _PARAMETERS, "parameters") or {}
     size_bytes = parameters.pop("binary_data_size", None)
     if parameters:
-        _refuse_extensions(name, parameters)
+        refuse_extensions(name, parameters)
     if (size_bytes is None) == (entry.data == _NULL):
         raise InvalidInputError(f"Input {name!r} needs either data or parameters.binary_data_size, not both.")
     if size_bytes is None:
@@ -147,24 +142,6 @@ def _read_input(entry: _RawInput, binary: memoryview, limits: RequestLimits) -> 
             " check it and the Inference-Header-Content-Length header."
         )
     return Input(dtype, shape, binary[:size_bytes], True)
-
-
-def check_size(name: str, dtype: np.dtype, shape: tuple[int, ...], limits: RequestLimits) -> None:
-    if len(shape) > limits.max_tensor_rank:
-        raise InvalidInputError(
-            f"Input {name!r} has {len(shape)} dimensions and the limit is {limits.max_tensor_rank};"
-            " reshape it or raise --max-tensor-rank."
-        )
-    # Zeros are left out: an empty input's other sizes can still drive an operator's allocations.
-    if math.prod(filter(None, shape)) * _element_bytes(dtype) > limits.max_tensor_bytes:
-        raise TooLargeError(
-            f"Input {name!r} of shape {list(shape)} is over the limit of {limits.max_tensor_bytes} bytes;"
-            " split it or raise --max-tensor-bytes."
-        )
-
-
-def _element_bytes(dtype: np.dtype) -> int:
-    return _STRING_OVERHEAD_BYTES if dtype.hasobject else dtype.itemsize
 
 
 def _field(raw: msgspec.Raw, decoder: msgspec.json.Decoder[_Field], name: str) -> _Field:
@@ -181,11 +158,3 @@ def _flag(parameters: Parameters, name: str, default: bool) -> bool:
     if not isinstance(value, bool):
         raise InvalidInputError(f"The parameter {name} must be true or false, not {value!r}.")
     return value
-
-
-def _refuse_extensions(tensor: str, parameters: Parameters) -> None:
-    for name in _REFUSED:
-        if parameters.get(name):
-            raise InvalidInputError(
-                f"Tensor {tensor!r} has the parameter {name}, which lowbit does not support; remove it."
-            )

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import orjson
 
-from lowbit.api.http.wire.binary_data import encode_binary
 from lowbit.api.http.wire.json_data import encode_data
+from lowbit.api.protocol.binary_data import encode_binary
 from lowbit.serving.datatypes import DATATYPES
 
 Parts = list[bytes | memoryview]

@@ -20,7 +20,7 @@ def decode_binary(name: str, data: memoryview, dtype: np.dtype, shape: tuple[int
     if len(data) != count * dtype.itemsize:
         raise InvalidInputError(
             f"Input {name!r} is {DATATYPES[dtype]} of shape {list(shape)}, which takes"
-            f" {count * dtype.itemsize} bytes, but its binary_data_size is {len(data)}."
+            f" {count * dtype.itemsize} bytes, but its binary data has {len(data)}."
         )
     if dtype.kind == "b":  # operators assume that true is exactly 1
         return np.ndarray(shape, np.uint8, data).astype(np.bool_)
@@ -34,18 +34,22 @@ def encode_binary(array: np.ndarray) -> bytes | memoryview:
     return b"".join([_LENGTH.pack(len(element)) + element for element in encoded])
 
 
+def decode_string(name: str, index: int, data: bytes | memoryview) -> str:
+    try:
+        return str(data, "utf-8")
+    except UnicodeDecodeError:
+        raise InvalidInputError(
+            f"Element {index} of input {name!r} is not UTF-8; ONNX strings must be."
+        ) from None
+
+
 def _decode_strings(name: str, data: memoryview, count: int) -> list[str]:
     strings: list[str] = []
     end = 0
     while len(strings) < count and end + _LENGTH.size <= len(data):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(data, end)[0]
-        try:
-            strings.append(str(data[start:end], "utf-8"))
-        except UnicodeDecodeError:
-            raise InvalidInputError(
-                f"Element {len(strings)} of input {name!r} is not UTF-8; ONNX strings must be."
-            ) from None
+        strings.append(decode_string(name, len(strings), data[start:end]))
     if len(strings) != count or end != len(data):
         raise InvalidInputError(
             f"The {len(data)} bytes of input {name!r} are not {count} BYTES elements; give each one a 4-byte"
