@@ -1,0 +1,30 @@
+"""Proves from a graph that requests joined along axis 0 get the answers that they would get alone."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from lowbit.bundle.manifest import TensorSpec
+from lowbit.runtime.analysis.facts import Place
+from lowbit.runtime.analysis.sizes import LENGTH
+from lowbit.runtime.analysis.trace import trace
+
+
+def reason_not_to_batch(model: onnx.ModelProto, inputs: Sequence[TensorSpec]) -> str | None:
+    """None if the proof holds. The graph's other inputs are variables, which all requests share."""
+    if not inputs:
+        return "the model has no inputs"
+    for spec in inputs:
+        if not spec.shape or isinstance(spec.shape[0], int):
+            return f"input {spec.name!r} has no free first axis"
+    try:
+        facts = trace(model, {spec.name: 0 for spec in inputs})
+        outputs = {value.name: facts[value.name] for value in model.graph.output}
+    except (LookupError, TypeError, ValueError):
+        return "the graph is not valid"
+    for name, fact in outputs.items():
+        if fact.mixed:
+            return fact.mixed
+        if fact.place != Place(0) or not fact.shape or fact.shape[0] != LENGTH:
+            return f"output {name!r} does not have one row for each row of the inputs"
+    return None
