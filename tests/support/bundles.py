@@ -97,16 +97,19 @@ def echo(path):
 
 
 def slow_lookup(path, batchable=True):
-    """y = TABLE[index], after as many turns of a loop as the largest of ``turns``."""
+    """y = TABLE[index], after as many turns of a loop as the largest of ``turns``.
+
+    Nothing reads the loop's result, so the rows of y are independent. ONNX Runtime runs it all the same.
+    """
     model = _parse(f"""lookup (int64[n, m] index, int64[n] turns) => (float[n, m] y) {{
         table = Constant<value_floats = {TABLE.tolist()}>()
         yes = Constant<value = bool {{1}}>()
-        found = Gather(table, index)
+        y = Gather(table, index)
         count = ReduceMax<keepdims = 0>(turns)
-        y = Loop<body = turn (int64 i, bool go, float[n, m] a) => (bool more, float[n, m] b) {{
+        unread = Loop<body = turn (int64 i, bool go, float[n, m] a) => (bool more, float[n, m] b) {{
             more = Identity(go)
             b = Abs(a)
-        }}>(count, yes, found)
+        }}>(count, yes, y)
     }}""")
     return _write(path, model, batchable=batchable)
 
@@ -140,3 +143,9 @@ def adding(weights):
     model = _parse("adding (float[n, 3] x) => (float[m, 3] y) { y = Add(x, W) }")
     model.graph.initializer.append(numpy_helper.from_array(weights, "W"))
     return model
+
+
+def relative_to_peak(path):
+    """y = x - max(x), over all rows. Its manifest says that it is batchable, as an older compiler's could."""
+    model = _parse("g (float[n, 3] x) => (float[n, 3] y) { [peak] top = ReduceMax(x)  y = Sub(x, top) }")
+    return _write(path, model, batchable=True)

@@ -28,7 +28,7 @@ def yields(monkeypatch):
 
 @pytest.mark.parametrize(("spare_threads", "waiting", "expected"), [(1, b"", 13), (1, b"x", 0), (0, b"", 0)])
 def test_a_worker_polls_after_lone_steps_in_a_row(yields, monkeypatch, spare_threads, waiting, expected):
-    monkeypatch.setattr(child, "Executor", mock.Mock())
+    monkeypatch.setattr(child, "Executor", lambda load: mock.Mock(reason_not_to_batch=None))
     monkeypatch.setattr(child, "gc", mock.Mock())
     ours, theirs = socket.socketpair()
     with ours, theirs:

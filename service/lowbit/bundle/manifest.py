@@ -96,7 +96,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     inputs: tuple[TensorSpec, ...]
     outputs: tuple[TensorSpec, ...]
     batchable: bool = False
-    """Running the model showed that requests can be joined along axis 0 and their outputs split there."""
+    """The compiler found that requests can be joined along axis 0. Workers prove it again from the graph."""
     samples: dict[str, SampleSpec] = {}
     """For each input. Empty when no synthetic input would run."""
     variables: tuple[VariableSpec, ...] = ()

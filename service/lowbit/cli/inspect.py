@@ -1,5 +1,6 @@
 """``lowbit inspect``."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,12 +15,17 @@ def inspect(
     ] = None,
 ) -> None:
     """Check a bundle against its checksums, and show its inputs, outputs, size and error."""
+    import msgspec
+
     from lowbit.bundle.files import derived_file
     from lowbit.bundle.reader import open_bundle
     from lowbit.cli.display import print_bundle, print_json
     from lowbit.report.page import render_page
+    from lowbit.runtime.session import reason_to_distrust_batching
 
     opened = open_bundle(bundle)
+    if reason_to_distrust_batching(opened):
+        opened = replace(opened, manifest=msgspec.structs.replace(opened.manifest, batchable=False))
     if html:
         with derived_file(html, opened.path) as file:
             file.write(render_page(opened, bundle.name).encode())

@@ -1,6 +1,7 @@
 """The last stage: measures the graph that will be served, and writes it as a bundle with its report."""
 
 import importlib.metadata
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ from lowbit.compiler.serialize import join_weights, split_weights
 from lowbit.compiler.verification.comparison import compare, worst_error
 from lowbit.errors import InferenceError, InvalidInputError, ModelError
 from lowbit.report.data import LayerReport, OutputReport, Report, read_report
+from lowbit.runtime.batch_proof import reason_not_to_batch
 
 _ALARMING_ERROR = 0.5
 _NOTABLE_BYTES = 1 << 16
@@ -39,12 +41,17 @@ def measure_and_write(
     progress("Writing the bundle", 0.0)
     graph, files = split_weights(lowered)
     weights = join_weights(graph, files)
+    unbatched = reason_not_to_batch(graph, model.inputs)
+    if not (unbatched or reference.batchable):
+        unbatched = "a test run did not show that joined requests keep their answers"
+    if unbatched:
+        model = replace(model, notes=(*model.notes, f"Requests are not batched: {unbatched}."))
     manifest = Manifest(
         producer=f"lowbit {importlib.metadata.version('lowbit')}",
         precision=options.precision,
         inputs=model.inputs,
         outputs=model.outputs,
-        batchable=reference.batchable,
+        batchable=not unbatched,
         samples=reference.recipes,
         variables=tuple(plan.variables),
     )

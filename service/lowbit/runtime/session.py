@@ -11,6 +11,7 @@ from lowbit.bundle.manifest import GRAPH_MEMBER, WEIGHTS_MEMBER, Manifest, Tenso
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
 from lowbit.errors import BundleError, ModelError
+from lowbit.runtime.batch_proof import reason_not_to_batch
 from lowbit.runtime.engine import Engine
 
 _MOST_REPACKED_VALUES = 1 << 28  # Past 1 GiB of fp32 weights, a faster copy in each worker costs too much.
@@ -28,6 +29,12 @@ def read_graph(bundle: Bundle) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
             " compile it again."
         )
     return model, {WEIGHTS_MEMBER: np.frombuffer(bundle.member(WEIGHTS_MEMBER), np.uint8)}
+
+
+def reason_to_distrust_batching(bundle: Bundle) -> str | None:
+    """Why a bundle that claims to be batchable is not. An older compiler only tested that, and could err."""
+    manifest = bundle.manifest
+    return reason_not_to_batch(read_graph(bundle)[0], manifest.inputs) if manifest.batchable else None
 
 
 def _has_interface(graph: onnx.GraphProto, manifest: Manifest) -> bool:

@@ -62,7 +62,7 @@ def _serve(channel: _Channel) -> None:
         channel.send(Failure(str(error) or "The worker ran out of memory."))
         return
     gc.freeze()
-    channel.send(Ready())
+    channel.send(Ready(executor.reason_not_to_batch))
     idle_since = 0.0
     for message in messages:
         if isinstance(message, Step) and message.spare_threads:  # so there are CPUs to spare

@@ -8,7 +8,7 @@ from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
 from lowbit.errors import InferenceError
 from lowbit.runtime.batching import Tensors, batching_for
-from lowbit.runtime.session import Session
+from lowbit.runtime.session import Session, reason_to_distrust_batching
 from lowbit.workers.messages import Batch, BatchResult, Failure, Load
 from lowbit.workers.placement import PlacedVariables
 
@@ -19,7 +19,8 @@ class Executor:
     def __init__(self, load: Load) -> None:
         bundle = open_bundle(load.bundle_path, verify=False)  # the server verified its private copy
         self._session = Session(bundle, threads=load.threads)
-        self._batching = batching_for(bundle.manifest)
+        self.reason_not_to_batch = reason_to_distrust_batching(bundle)
+        self._batching = None if self.reason_not_to_batch else batching_for(bundle.manifest)
         self._max_output_bytes = load.max_output_bytes
         self.variables = PlacedVariables(bundle)
         if bundle.manifest.samples:

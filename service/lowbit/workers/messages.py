@@ -40,7 +40,8 @@ class Step(_Message):
 
 
 class Ready(_Message):
-    pass
+    reason_not_to_batch: str | None = None
+    """In the answer to Load: why the graph does not bear out the manifest's claim to be batchable."""
 
 
 class Failure(_Message):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lowbit.errors import BundleError
-from lowbit.workers.messages import Failure, Load, Results, UseVariables
+from lowbit.workers.messages import Failure, Load, Ready, Results, UseVariables
 from lowbit.workers.process import Worker
 
 _log = logging.getLogger(__name__)
@@ -45,6 +45,8 @@ class Pool:
         """Workers that may be stuck. The pool may grow past its size by this many."""
         self.down_reason: str | None = None
         """Set while workers keep dying. The pool goes on trying, and clears it when one loads."""
+        self.reason_not_to_batch: str | None = None
+        """What the workers found as they loaded the model; see ``Ready``."""
         self._listener = listener
         self._loop = asyncio.get_running_loop()
         self._workers: dict[Worker, asyncio.Task[None]] = {}  # ready, starting or being reaped
@@ -141,6 +143,8 @@ class Pool:
             return f"Loading took over {self.config.load_timeout_seconds:g} s; raise --load-timeout-seconds."
         except OSError as error:
             return f"Cannot start a worker: {error}."
+        if isinstance(loaded, Ready):
+            self.reason_not_to_batch = loaded.reason_not_to_batch
         return loaded.message if isinstance(loaded, Failure) else None
 
     async def _serve(self, worker: Worker) -> None:

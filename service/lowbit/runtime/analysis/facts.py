@@ -19,7 +19,7 @@ AxisMap = Sequence[int | None]
 
 @dataclass(frozen=True)
 class Place:
-    """Where the followed axis lies: reshaped to [outer, its length, the rest], ``axis`` has it in the middle."""
+    """Where the followed axis lies: it is the middle factor of ``axis``, which is outer x length x inner."""
 
     axis: int
     outer: Size = 1

@@ -100,7 +100,7 @@ def _either(node: Node, a: Fact, b: Fact) -> Fact:
 
 
 def _checked(node: Node, fact: Fact) -> Fact:
-    """Marks a rule's result as mixed if an operand that the rule did not account for, or a size, makes it so."""
+    """Marks a rule's result as mixed if a size, or an operand that the rule left out, makes it so."""
     if fact.values is not None:  # Each element says for itself what it depends on.
         is_mixed = any(map(sizes.varies, fact.values.flat))
         earlier = next((node[i].mixed for i in node.given if i not in node.excused and node[i].mixed), None)

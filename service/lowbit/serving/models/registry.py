@@ -127,7 +127,7 @@ class Registry:
             self._alive[model] = lock
             try:
                 await model.variables.refresh()
-                await model.pool.start()
+                await model.start()
                 if keep is not None:
                     model.source = await asyncio.to_thread(keep)
             except BaseException as error:

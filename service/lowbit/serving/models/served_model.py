@@ -1,6 +1,7 @@
 """One version of one model, as it is served: its bundle, queue, workers and metrics."""
 
 import asyncio
+import logging
 from pathlib import Path
 
 from lowbit.bundle.reader import Bundle
@@ -17,6 +18,8 @@ from lowbit.serving.storage.variable_store import VariableStore
 from lowbit.serving.telemetry.metrics import ModelMetrics
 from lowbit.workers.messages import Load
 from lowbit.workers.pool import PoolConfig
+
+_log = logging.getLogger(__name__)
 
 _DRAIN_POLL_SECONDS = 0.02
 
@@ -55,12 +58,22 @@ class ServedModel:
             load_timeout_seconds=settings.load_timeout_seconds,
         )
         max_overtakes = queue.max_queue_requests // 2
-        batcher = Batcher(self.batching, settings.max_batch_size, settings.batches_per_step, max_overtakes)
-        self.dispatcher = Dispatcher(config, batcher, settings, self.metrics, active)
+        self._batcher = Batcher(
+            self.batching, settings.max_batch_size, settings.batches_per_step, max_overtakes
+        )
+        self.dispatcher = Dispatcher(config, self._batcher, settings, self.metrics, active)
         self.pool = self.dispatcher.pool
         values = VariableStore(data_dir, self.name, self.bundle.digest)
         self.variables = ModelVariables(self.bundle, values, self.pool)
         self._stopped = False
+
+    async def start(self) -> None:
+        """Returns once the first workers are warm. Raises BundleError if one will not load."""
+        await self.pool.start()
+        if self.batching and (reason := self.pool.reason_not_to_batch):
+            _log.warning("Requests to %s are run one at a time: %s.", self.label, reason)
+            self.batching, self.max_batch_size = None, 1
+            self._batcher.stop_batching()
 
     @property
     def ready(self) -> bool:

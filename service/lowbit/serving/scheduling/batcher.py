@@ -104,6 +104,9 @@ class Batcher:
         for queue in (self._retries, self._foreground, self._background):
             yield from queue.waiting
 
+    def stop_batching(self) -> None:
+        self._batching = None
+
     def add(self, request: Request) -> None:
         if self._batching is not None and (key := self._batching.key(request.feeds)) is not None:
             request.group = (request.outputs, key)

@@ -144,8 +144,8 @@ def _scaled(node: Node) -> Fact:
 
 RULES = {
     " ".join(_ARITHMETIC): _arithmetic,
-    "And BitShift BitwiseAnd BitwiseOr BitwiseXor GreaterOrEqual LessOrEqual Mean Mod Or Pow PRelu": broadcasting,
-    "StringConcat Sum Xor": broadcasting,
+    "And BitShift BitwiseAnd BitwiseOr BitwiseXor GreaterOrEqual LessOrEqual Mean Mod Or": broadcasting,
+    "Pow PRelu StringConcat Sum Xor": broadcasting,
     "Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Ceil Celu Clip Cos Cosh Elu Erf Exp Floor Gelu": unary,
     "HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Reciprocal RegexFullMatch Relu Round": unary,
     "Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan Tanh ThresholdedRelu": unary,
