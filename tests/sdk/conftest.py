@@ -29,7 +29,7 @@ def server(tmp_path_factory):
     bundles.slow_lookup(folder / "models/lookup.lowbit")
     bundles.shift(folder / "models/shift.lowbit")
     (folder / "models/damaged.lowbit").write_bytes(b"not a bundle")
-    for precision in ("fp8", "int4"):
+    for precision in ("fp8", "int8", "int4"):
         linear(folder / f"models/{precision}.lowbit", precision)
     options = ("--workers", 1, "--stuck-seconds", 0.2, "--max-body-bytes", "4MB", "--max-upload-bytes", "4MB")
     with Server(folder, "models", *options, env={"LOWBIT_API_KEY": "calls", "LOWBIT_ADMIN_KEY": "all"}) as up:

@@ -34,7 +34,7 @@ def answer(tensors, wants_binary):
 
 def test_both_know_the_same_types_and_formats():
     assert codec.DTYPES == datatypes.DTYPES
-    assert set(weights._QUANTIZED_FORMATS) == {"int4", *fp8.FP8_FORMATS}
+    assert set(weights._FP8_FORMATS) == set(fp8.FP8_FORMATS)
 
 
 @seeded

@@ -16,8 +16,8 @@ from lowbit_client.session import Call, segment
 
 Value = ArrayLike | Mapping[str, ArrayLike]
 
-_QUANTIZED_DATATYPES = {"x": "UINT8", "packed": "UINT16", "scale": "FP16", "bias": "FP16"}
-_QUANTIZED_FORMATS = ("int4", "e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
+_QUANTIZED_DATATYPES = {"x": "UINT8", "codes": "INT8", "packed": "UINT16", "scale": "FP16", "bias": "FP16"}
+_FP8_FORMATS = ("e4m3fnuz", "e5m2fnuz", "e4m3fn", "e5m2")
 
 
 class Weights(Routes):
@@ -31,8 +31,9 @@ class Weights(Routes):
         nan_on_overflow: bool | None = None,
         group_size: int | None = None,
     ) -> Steps[Tensors]:
-        """For an fp8 format, the uint8 codes ``x``. For ``int4``: ``packed``, ``scale`` and ``bias``.
+        """Rounds ``x`` to an fp8 format, ``int8`` or ``int4``.
 
+        fp8 gives uint8 codes ``x``; int8 ``codes`` and ``scale``; int4 ``packed``, ``scale`` and ``bias``.
         ``dequantize`` and ``write_variable`` take the result as it is.
         """
         options = {"log2_scale": log2_scale, "nan_on_overflow": nan_on_overflow, "group_size": group_size}
@@ -47,7 +48,7 @@ class Weights(Routes):
         log2_scale: int | None = None,
         dtype: DTypeLike | None = None,
     ) -> Steps[Array]:
-        """Decodes fp8 codes, times ``2**log2_scale``, or a dict of ``packed``, ``scale`` and ``bias``.
+        """Decodes fp8 codes, times ``2**log2_scale``, or a dict of int8's or int4's tensors.
 
         A result of ``quantize`` or ``read_variable`` brings its format, and by default its scale is undone.
         """
@@ -61,7 +62,10 @@ class Weights(Routes):
     def select_scale(
         self, x: ArrayLike, format: str | None = None, *, method: str = "mse"
     ) -> Steps[ScaleChoice]:
-        """The fp8 ``format`` and ``log2_scale`` that lose least of ``x``, and their ``mse``."""
+        """The fp8 ``format`` and ``log2_scale`` that lose least of ``x``, and their ``mse``.
+
+        For ``int8``, whose scales ``quantize`` chooses, the ``mse`` and a ``log2_scale`` of 0.
+        """
         reply = yield from self._compute(
             "scale", {"x": as_floats("x", x)}, {"format": format, "method": method}
         )
@@ -75,7 +79,7 @@ class Weights(Routes):
 
     @Operation
     def read_variable(self, model: str, name: str, *, version: Version = None) -> Steps[Tensors]:
-        """The value as it is stored: ``x``, or ``packed``, ``scale`` and ``bias``."""
+        """The value as it is stored: ``x``, or the tensors that ``quantize`` gives for int8 or int4."""
         return self._fetch_tensors(Call("GET", _path(model, version, name), {"binary": self._binary}))
 
     @Operation
@@ -85,7 +89,7 @@ class Weights(Routes):
         """Replaces the value, and returns once every worker has it.
 
         Numbers are rounded to the variable's format. A result of ``quantize`` or ``read_variable``, a uint8
-        array of fp8 codes, and a dict of ``packed``, ``scale`` and ``bias`` are stored as they are.
+        array of fp8 codes, and a dict of int8's or int4's tensors are stored as they are.
         """
         listed = {entry["name"]: entry for entry in (yield from self._list_variables(model, version))}
         if name not in listed:
@@ -93,10 +97,15 @@ class Weights(Routes):
                 f"Model {model!r} has no variable {name!r}; its variables are {list(listed)}."
             )
         tensors, options = _split(value)
-        if listed[name]["format"] not in _QUANTIZED_FORMATS:
-            datatype = listed[name]["tensors"][0]["datatype"]
-            arrays = {part: convert(name, data, datatype) for part, data in tensors.items()}
-        elif len(tensors) > 1 or all(getattr(data, "dtype", None) == np.uint8 for data in tensors.values()):
+        format, stored = listed[name]["format"], listed[name]["tensors"]
+        dtypes = [getattr(data, "dtype", None) for data in tensors.values()]
+        if format not in _FP8_FORMATS and len(stored) == 1:  # A plain array, which may be int8 too.
+            arrays = {part: convert(name, data, stored[0]["datatype"]) for part, data in tensors.items()}
+        elif format == "int8" and (dtypes == [np.int8] or list(tensors) == ["codes"]):
+            raise InvalidInputError(
+                f"int8 codes mean nothing without their scale; give {name!r} a dict of both, or floats."
+            )
+        elif len(tensors) > 1 or dtypes == [np.uint8]:
             arrays = _as_quantized(tensors)
         else:
             arrays = {part: as_floats(name, data) for part, data in tensors.items()}

@@ -25,6 +25,7 @@ from lowbit.bundle.variables import Value, tensor_forms
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
 from lowbit.formats.int4 import Int4
+from lowbit.formats.int8 import Int8
 from lowbit.serving.datatypes import DATATYPES
 from lowbit.serving.settings import Bytes
 
@@ -119,7 +120,7 @@ async def reset_variable(model: ModelOf, variable: _VariableOf, service: Service
 def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
     """Checks the parameters against the variable, and returns log2_scale."""
     given = parameters.get("format", spec.format)
-    if spec.format in FP8_FORMATS and given != Int4.name:
+    if spec.format in FP8_FORMATS and given not in (Int8.name, Int4.name):
         given = fp8_format(given).name  # it has several spellings
     if given != spec.format:
         raise InvalidInputError(

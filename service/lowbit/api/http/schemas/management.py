@@ -70,7 +70,9 @@ class ModelVersions(BaseModel):
 
 class Variable(BaseModel):
     name: str
-    format: str = Field(description="An fp8 format, int4, fp16, or a NumPy type.", examples=["e4m3fnuz"])
+    format: str = Field(
+        description="An fp8 format, int8, int4, fp16, or a NumPy type.", examples=["e4m3fnuz"]
+    )
     shape: list[int]
     placement: Placement
     group_size: int | None = Field(description="For int4.")
