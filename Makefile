@@ -14,7 +14,7 @@ MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run
 .PHONY: run install lint test test-slow test-postgres test-browser test-models test-install test-native \
-	test-lowest test-deploy conformance soak accuracy bench bench-serving bench-overload bench-request-path clean
+	test-lowest test-deploy conformance soak accuracy bench-prepare bench bench-serving bench-overload bench-request-path clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -43,7 +43,7 @@ export CURL
 
 run: models/conv-gelu.lowbit models/matmul-add.lowbit models/int4-linear.lowbit
 	@test -e models/minilm.lowbit \
-		|| $(BIN)/lowbit compile hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --precision fp8 -o models/minilm.lowbit \
+		|| $(BIN)/lowbit compile hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --precision int8 -o models/minilm.lowbit \
 		|| echo "Skipping MiniLM, which could not be fetched from the model hub."
 	@echo "$$CURL"
 	@exec $(BIN)/lowbit serve models --port $(PORT)
@@ -65,7 +65,7 @@ test: lint
 
 # The slow suites. docs/architecture.md says what each needs and checks.
 test-slow: .venv/installed-dev
-	$(SLOW) tests/api tests/serving tests/workers
+	$(SLOW) tests/api tests/serving tests/workers tests/benchmarks
 
 test-postgres test-browser test-install: test-%: .venv/installed-dev
 	$(SLOW) tests/$*
@@ -110,8 +110,14 @@ build/models/exported: build/environments/export/installed
 accuracy: .venv/installed-dev build/models/exported
 	$(BIN)/python -m benchmarks.accuracy --write $(MEASURE)
 
-bench: .venv/installed-dev build/models/exported build/environments/openvino/installed
-	$(BIN)/python -m benchmarks.engines --write --openvino-python build/environments/openvino/bin/python $(MEASURE)
+ENGINES := $(BIN)/python -m benchmarks.engines --openvino-python build/environments/openvino/bin/python
+
+bench-prepare: .venv/installed-dev build/models/exported build/environments/openvino/installed
+	$(ENGINES) prepare $(MEASURE)
+
+# Only figures that were scored on the public data go into the docs.
+bench: bench-prepare
+	$(ENGINES) time $(if $(DATA),--write) $(MEASURE)
 	$(BIN)/python -m benchmarks.memory --write --models build/models
 
 bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)

@@ -60,14 +60,16 @@ def sentence_feeds(models: Path, model: str, sentences: Iterable[str]) -> list[F
     return [token_feeds(model, tokenizer.encode(sentence).ids) for sentence in sentences]
 
 
-def image_feeds(path: Path) -> Feeds:
-    """ResNet-50's input: the central 87.5% of the shorter side, at 224 pixels, normalised."""
+def image_feeds(
+    path: Path, mean: Sequence[float] = (0.485, 0.456, 0.406), std: Sequence[float] = (0.229, 0.224, 0.225)
+) -> Feeds:
+    """The central 87.5% of the shorter side, at 224 pixels, normalised by default as for ResNet-50."""
     with Image.open(path) as image:
         side = 0.875 * min(image.size)
         left, top = (image.width - side) / 2, (image.height - side) / 2
         box = (left, top, left + side, top + side)
         pixels = np.asarray(image.convert("RGB").resize((224, 224), Image.Resampling.BICUBIC, box)) / 255
-    normalised = (pixels - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    normalised = (pixels - mean) / std
     return {"pixel_values": np.ascontiguousarray(normalised.transpose(2, 0, 1)[None], np.float32)}
 
 

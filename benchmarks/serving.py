@@ -73,7 +73,7 @@ def minilm_case(arguments: argparse.Namespace) -> Case:
         Peer("mosec", ORT_INT8.name, int8, threads=cpus),
         Peer("mosec", ORT_INT8.name, int8, cpus, batch=8),
     ]
-    ours = [_lowbit(source, precision, arguments.work) for precision in ("fp8", "int4")]
+    ours = [_lowbit(source, precision, arguments.work) for precision in ("fp8", "int8", "int4")]
     return Case("MiniLM", [*ours, *_peers(source, cpus), *quantized], workloads, True)
 
 

@@ -1,10 +1,10 @@
 """Markdown tables, and the marked sections of docs/benchmarks.md that hold them."""
 
-import platform
-import re
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
+
+from lowbit.runtime.cpu import cpu_name
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 
@@ -22,10 +22,7 @@ def describe_machine() -> str:
     """The CPU, the kernels that lowbit chose for it, and the version of ONNX Runtime."""
     from lowbit.kernels.library import active_isa  # Late, since it maps a library that workers share.
 
-    cpuinfo = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.+)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    cpu = name[1] if name else platform.machine()
-    return f"{cpu}, lowbit's `{active_isa()}` kernels, ONNX Runtime {version('onnxruntime')}"
+    return f"{cpu_name()}, lowbit's `{active_isa()}` kernels, ONNX Runtime {version('onnxruntime')}"
 
 
 def write_section(name: str, body: str, page: Path = PAGE) -> None:

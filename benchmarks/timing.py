@@ -5,12 +5,16 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 
 _SETTLE_SECONDS = 0.02  # Lets the threads of the previous turn stop spinning.
+_LONG_CALL_SECONDS = 0.2  # Beside this, refilling the caches takes no time to speak of.
 
 
 def take_turn(calls: Sequence[Callable[[], object]], seconds: float) -> float:
     """The median seconds of a call, cycling through `calls` for about `seconds` after one warm-up cycle."""
+    start = time.perf_counter()
     for call in calls:
         call()
+    if (first := (time.perf_counter() - start) / len(calls)) > max(seconds, _LONG_CALL_SECONDS):
+        return first
     times: list[float] = []
     while sum(times) < seconds or not times:
         for call in calls:

@@ -8,20 +8,19 @@ import subprocess
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime
-from onnxruntime.quantization import QuantType, quantize_dynamic
-from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import lowbit
 from benchmarks.datasets import Feeds
-from benchmarks.graphs import save_fp8_conv_gelu
+from benchmarks.peers import onnx_runtime_tools as tools
 from benchmarks.timing import take_turn
+from lowbit.formats.registry import PRECISIONS, UNCOMPRESSED
 
 logging.disable(logging.WARNING)  # ONNX Runtime's quantizers log a line for each node.
 
@@ -41,14 +40,19 @@ class Engine:
     name: str
     convert: Callable[[Path, Path], object]
     load: Callable[[Sequence[Path], int], AbstractContextManager[Session]]
+    version: str = ""
+    """A peer's release, and whatever else its converted models depend on."""
 
     @property
     def is_lowbit(self) -> bool:
         return self.name.startswith("lowbit")
 
+    def folder(self, source: Path, work: Path) -> Path:
+        return work / source.stem / re.sub(r"\W+", "-", self.name.lower())
+
     def converted(self, source: Path, work: Path, reuse: bool = True) -> Path:
         """The folder with this engine's form of `source`, made afresh unless it can be reused."""
-        folder = work / source.stem / re.sub(r"\W+", "-", self.name.lower())
+        folder = self.folder(source, work)
         if not (reuse and folder.exists() and folder.stat().st_mtime >= source.stat().st_mtime):
             unfinished = folder.with_suffix(".unfinished")
             for stale in (folder, unfinished):
@@ -83,40 +87,44 @@ def _onnx_runtime_engine(name: str, save: Callable[[Path, Path], object]) -> Eng
         sessions = [onnxruntime.InferenceSession(folder / "model.onnx", options) for folder in folders]
         yield _in_process([lambda feeds, s=s: s.run(None, feeds)[0] for s in sessions])
 
-    return Engine(f"ONNX Runtime {name}", lambda source, folder: save(source, folder / "model.onnx"), load)
+    def convert(source: Path, folder: Path) -> None:
+        save(source, folder / "model.onnx")
 
-
-def _save_dynamic_int8(source: Path, path: Path) -> None:
-    model = onnx.load(source)
-    del model.graph.value_info[:]  # The quantizer transposes Gemm's weights but not their recorded shapes.
-    # Without reduce_range, its 16-bit sums saturate on CPUs that lack VNNI.
-    quantize_dynamic(model, path, weight_type=QuantType.QInt8, per_channel=True, reduce_range=True)
-
-
-def _save_matmul_nbits(source: Path, path: Path, block_size: int) -> None:
-    quantizer = MatMulNBitsQuantizer(
-        onnx.version_converter.convert_version(onnx.load(source), 21),
-        block_size=block_size,
-        is_symmetric=True,
-        accuracy_level=4,  # Rounds activations to int8, its fastest path.
-        op_types_to_quantize=("MatMul", "Gather"),
+    return Engine(
+        f"ONNX Runtime {name}", convert, load, f"{onnxruntime.__version__}, {tools.WEIGHT_BITS} bits"
     )
-    quantizer.process()
-    quantizer.model.save_model_to_file(str(path))
+
+
+def onnx_runtime_fused(model_type: str) -> list[Engine]:
+    """fp32 and dynamic int8, each after the transformer optimiser."""
+    return [
+        _onnx_runtime_engine(f"{precision}, fused", partial(save, model_type=model_type))
+        for precision, save in (("fp32", tools.save_fused), ("int8", tools.save_fused_int8))
+    ]
+
+
+def onnx_runtime_static(samples: Sequence[Feeds]) -> Engine:
+    return _onnx_runtime_engine("int8, static", partial(tools.save_static_int8, samples=samples))
 
 
 def _openvino_command(python: Path, *arguments: object) -> list[str]:
     return [str(python), "-m", "benchmarks.peers.openvino_app", *map(str, arguments)]
 
 
+@cache
 def openvino_version(python: Path) -> str:
     return subprocess.check_output(_openvino_command(python, "version"), text=True).strip()
 
 
-def openvino_engine(python: Path, precision: str) -> Engine:
+def openvino_engine(python: Path, precision: str, samples: Sequence[Feeds] = ()) -> Engine:
+    """With samples to calibrate on, activations are quantized too."""
+
     def convert(source: Path, folder: Path) -> None:
-        command = _openvino_command(python, "convert", source, folder, precision)
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        with TemporaryDirectory() as calibration:
+            for index, feeds in enumerate(samples):
+                np.savez(Path(calibration, f"{index:05}.npz"), **feeds)
+            command = _openvino_command(python, "convert", source, folder, precision, calibration)
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
 
     @contextmanager
     def load(folders: Sequence[Path], threads: int) -> Iterator[Session]:
@@ -133,14 +141,10 @@ def openvino_engine(python: Path, precision: str) -> Engine:
             yield Session(ask, ask)
             ours.send(None)
 
-    return Engine(f"OpenVINO {precision}", convert, load)
+    name = f"OpenVINO {precision}" + (", static" if samples else "")
+    return Engine(name, convert, load, openvino_version(python))
 
 
 ORT_FP32 = _onnx_runtime_engine("fp32", shutil.copyfile)
-ORT_INT8 = _onnx_runtime_engine("int8", _save_dynamic_int8)
-ORT_INT4 = [  # Small blocks are more accurate, and large ones faster.
-    _onnx_runtime_engine(f"int4/{size}", partial(_save_matmul_nbits, block_size=size)) for size in (32, 128)
-]
-ORT_FP8_CONV = _onnx_runtime_engine("fp8", save_fp8_conv_gelu)
-LOWBIT = {precision: lowbit_engine(precision, precision=precision) for precision in ("fp16", "fp8", "int4")}
-LOWBIT_FP8_ACTIVATIONS = lowbit_engine("fp8, fp8 activations", precision="fp8", activations="fp8")
+ORT_INT8 = _onnx_runtime_engine("int8", tools.save_dynamic_int8)
+LOWBIT = {each: lowbit_engine(each, precision=each) for each in reversed(PRECISIONS) if each != UNCOMPRESSED}

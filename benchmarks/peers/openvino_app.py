@@ -1,33 +1,36 @@
 """OpenVINO's side of the benchmarks, run by the Python of its own environment (requirements-openvino.txt).
 
-`convert SOURCE FOLDER PRECISION` writes a model. `serve FD THREADS PRECISION FOLDER...` loads copies of one
-and answers on a socket. It times its own turns, so that the socket is not in the figures.
+`convert SOURCE FOLDER PRECISION CALIBRATION` writes a model. `serve FD THREADS PRECISION FOLDER...` loads
+copies of one and answers on a socket. It times its own turns, so that the socket is not in the figures.
 """
 
 import sys
 from functools import partial
+from importlib.metadata import version
 from multiprocessing.connection import Connection
 from pathlib import Path
 
+import numpy as np
 import openvino
 
 from benchmarks.timing import take_turn
 
-_NNCF_OPTIONS = {
-    "fp8": ("fp8_e4m3", {"all_layers": True}),
-    "int8": ("int8_asym", {}),
-    "int4": ("int4_asym", {"all_layers": True, "group_size": 64}),
-}
 
-
-def convert(source: str, folder: str, precision: str) -> None:
+def convert(source: str, folder: str, precision: str, calibration: str) -> None:
     model = openvino.Core().read_model(source)
-    if precision in _NNCF_OPTIONS:
-        import nncf
+    if precision != "fp32":
+        model = _quantized(model, [dict(np.load(path)) for path in sorted(Path(calibration).iterdir())])
+    openvino.save_model(model, Path(folder, "model.xml"), compress_to_fp16=False)
 
-        mode, options = _NNCF_OPTIONS[precision]
-        model = nncf.compress_weights(model, mode=nncf.CompressWeightsMode(mode), **options)
-    openvino.save_model(model, Path(folder, "model.xml"), compress_to_fp16=precision == "fp16")
+
+def _quantized(model: openvino.Model, samples: list[dict[str, np.ndarray]]) -> openvino.Model:
+    import nncf
+
+    if not samples:
+        return nncf.compress_weights(model, mode=nncf.CompressWeightsMode.INT8_ASYM)
+    has_attention = any(op.get_type_name() == "Softmax" for op in model.get_ops())
+    model_type = nncf.ModelType.TRANSFORMER if has_attention else None
+    return nncf.quantize(model, nncf.Dataset(samples), subset_size=len(samples), model_type=model_type)
 
 
 def serve(descriptor: str, threads: str, precision: str, *folders: str) -> None:
@@ -48,6 +51,6 @@ def serve(descriptor: str, threads: str, precision: str, *folders: str) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1] == "version":
-        print(openvino.__version__.split("-")[0])
+        print(f"{version('openvino')} with NNCF {version('nncf')}")
     else:
         {"convert": convert, "serve": serve}[sys.argv[1]](*sys.argv[2:])

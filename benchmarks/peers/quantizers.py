@@ -6,21 +6,14 @@ from functools import partial
 from pathlib import Path
 
 import onnx
-from onnxruntime.quantization import CalibrationDataReader, QuantType, quantize_static
+from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from benchmarks.datasets import Feeds
 from benchmarks.peers.engines import ORT_FP32, Engine
+from benchmarks.peers.onnx_runtime_tools import SampleReader
 
 _BLOCK_SIZE = 32
-
-
-class _Reader(CalibrationDataReader):
-    def __init__(self, samples: Sequence[Feeds]) -> None:
-        self._waiting = list(samples)
-
-    def get_next(self) -> Feeds | None:
-        return self._waiting.pop() if self._waiting else None
 
 
 def _save_static_int8(samples: Sequence[Feeds], source: Path, folder: Path) -> None:
@@ -28,7 +21,7 @@ def _save_static_int8(samples: Sequence[Feeds], source: Path, folder: Path) -> N
     quantize_static(
         source,
         folder / "model.onnx",
-        _Reader(samples),
+        SampleReader(samples),
         op_types_to_quantize=["Conv", "Gemm", "MatMul"],
         per_channel=True,
         activation_type=QuantType.QUInt8,
