@@ -67,3 +67,10 @@ def test_the_checks_find_faults(server, tmp_path):
         run("- A list:\n\n  ```sh\n  lowbit inspect absent.lowbit\n  ```")
     page.write_text("# A `b`, c\n[1](#a-b-c) [2](page.md#d) ![3](absent.svg)")
     assert list(broken_links(page)) == ["page.md#d", "absent.svg"]
+
+
+def test_the_architecture_names_files_that_exist():
+    page = (ROOT / "docs/architecture.md").read_text()
+    named = set(re.findall(r"`((?:\w+/)+\w+\.(?:py|c|h))`", page))
+    assert len(named) > 25
+    assert [name for name in named if not (ROOT / "service/lowbit" / name).exists()] == []
