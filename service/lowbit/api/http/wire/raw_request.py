@@ -25,7 +25,8 @@ def parse_raw(
     else:
         shape = _shape_for(spec, batched, len(body) / dtype.itemsize, f"{len(body)} bytes of {spec.dtype}")
     check_size(spec.name, dtype, shape, limits)
-    return Envelope(None, {}, {spec.name: Input(dtype, shape, memoryview(body), True)}, {}, True)
+    inputs = {spec.name: Input(dtype, shape, memoryview(body), True)}
+    return Envelope(None, {}, inputs, {}, True, memoryview(b"{}"))
 
 
 def _shape_for(spec: TensorSpec, batched: bool, values: float, found: str) -> tuple[int, ...]:
