@@ -64,7 +64,7 @@ def group_scales(values: NDArray[Any]) -> NDArray[np.float16]:
     if not np.isfinite(scale).all():
         largest = np.abs(values).max()
         raise InvalidInputError(f"The values reach {largest:g}, too large for int8; scale them down.")
-    return scale
+    return np.asarray(scale)
 
 
 def encode(values: NDArray[Any], scale: NDArray[np.float16]) -> NDArray[np.int8]:
