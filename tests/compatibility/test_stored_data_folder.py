@@ -1,11 +1,13 @@
 """A server with default times and limits takes over the data folder that each release left when killed."""
 
+import json
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from compatibility.comparing import assert_includes, assert_same_answers
 from lowbit_client import Client
+from support import bundles
 from support.server import Server
 
 YEAR = timedelta(days=365)
@@ -101,3 +103,16 @@ def test_the_queued_compile_finishes_with_its_options_and_data(release, then, cl
 def test_an_upload_skips_the_deleted_number_and_leaves_the_pin(release, then, server):
     entry = server.upload("m", release.folder / "bundles/fp32.lowbit").ok()
     assert (entry["version"], entry["default"]) == (then["next_version"], False)
+
+
+def test_staging_keeps_the_stored_state_and_locks_out_older_servers_only_while_it_lasts(release, server):
+    def stored():
+        return json.loads((server.data_dir / "models/m/state.json").read_text())
+
+    before = stored()
+    entry = server.upload("m", bundles.scale(release.folder / "other.lowbit")).ok()
+    assert (before["format_version"], stored()["format_version"]) == (1, 2)
+    assert stored()["staged"] == {entry["version"]: entry["staged"]}
+    server.call("DELETE", f"/v2/repository/models/m/versions/{entry['version']}").ok()
+    assert stored() == before | {"last_version": int(entry["version"]), "staged": {}}
+    assert stored()["pinned"] == 1

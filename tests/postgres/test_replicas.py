@@ -112,8 +112,11 @@ def test_jobs_outlast_a_crash_of_the_database_and_inference_goes_on(replicas, po
     one.result(jobs[-1]).expect(409, "job_cancelled")
 
 
-def test_the_oldest_results_make_room(postgres, tmp_path):
+def test_results_are_kept_and_new_jobs_refused_past_the_limit(postgres, tmp_path):
     model, env = bundles.ones(tmp_path / "m.lowbit"), {"LOWBIT_JOBS_DB": postgres.new_database()}
     with Server(tmp_path, model, "--max-results-bytes", "1MB", env=env) as server:
-        ids = [server.job(server.submit("m", {"size": [100_000]}).ok(202), wait=55)["id"] for _ in range(3)]
-        wait_for(lambda: [job["id"] for job in server.get("/v2/jobs").ok()["jobs"]] == [ids[2], ids[1]])
+        jobs = [server.job(server.submit("m", {"size": [100_000]}).ok(202), wait=55) for _ in range(3)]
+        server.submit("m", {"size": [1]}).expect(429, "queue_full", "--max-results-bytes")
+        assert [server.result(job)["y"].sum() for job in jobs] == [100_000] * 3
+        server.call("DELETE", f"/v2/jobs/{jobs[0]['id']}/result").ok()
+        assert server.result(server.submit("m", {"size": [1]}).ok(202))["y"] == 1

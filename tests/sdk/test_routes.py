@@ -31,7 +31,8 @@ def tour(client, name, folder):
     assert client.select_scale(X)["mse"] == 0
 
     bundle = bundles.shift(folder / "shift.lowbit")
-    assert client.upload(name, bundle)["version"] == "1"
+    assert client.upload(name, bundle, default=False)["staged"]
+    assert client.upload(name, bundle, default=True).items() >= {"version": "1", "default": True}.items()
     for at in ({}, {"version": 1}):
         assert client.ready(name, **at)
         assert client.metadata(name, **at)["inputs"] == [{"name": "x", "datatype": "FP32", "shape": [-1, 3]}]
@@ -46,6 +47,7 @@ def tour(client, name, folder):
         job = client.submit(name, {"x": X}, **at)
         assert client.job(job.id).result(timeout=60)["y"].tolist() == (X + 1).tolist()
     assert job.cancel()["state"] == "succeeded"
+    assert job.delete_result()["state"] == "succeeded"
     assert client.jobs(name)[0]["id"] == job.id
     assert client.download(name, folder / "back.lowbit", version=1).read_bytes() == bundle.read_bytes()
     assert client.load(name)["versions"] == ["1"]

@@ -69,6 +69,11 @@ class Handle(Generic[Result]):
         """A job that has already finished is left as it is."""
         return self._refresh(Call("DELETE", job_path(self.id)))
 
+    @Operation
+    def delete_result(self) -> Steps[JobStatus]:
+        """Frees a finished job's result on the server, which otherwise keeps it until the job expires."""
+        return self._refresh(Call("DELETE", f"{job_path(self.id)}/result"))
+
     def _refresh(self, call: Call) -> Steps[JobStatus]:
         status: JobStatus = yield from self._session.json(call, having="state")
         self._status = status

@@ -74,6 +74,7 @@ class JobStatus(TypedDict):
 class Compiled(TypedDict):
     model_name: str
     model_version: str
+    staged: str | None
     report: dict[str, Any]
 
 
@@ -84,6 +85,7 @@ class IndexEntry(TypedDict):
     reason: str
     default: bool
     pinned: bool
+    staged: str | None
     uploaded: bool
     digest: str | None
     precision: str | None
@@ -104,6 +106,7 @@ class Variable(TypedDict):
     placement: str
     group_size: int | None
     modified: bool
+    revision: str
     tensors: list[TensorMetadata]
 
 

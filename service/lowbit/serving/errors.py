@@ -9,10 +9,7 @@ class NotFoundError(LowbitError):
 
 class JobNotFoundError(NotFoundError):
     def __str__(self) -> str:
-        return (
-            "There is no job with this id; a finished one is deleted after --job-ttl-seconds, or sooner past"
-            " --max-results-bytes."
-        )
+        return "There is no job with this id; a finished one is deleted after --job-ttl-seconds."
 
 
 class ConflictError(LowbitError):

@@ -9,6 +9,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from lowbit.serving.background import Background
 from lowbit.serving.jobs.runner import JobRunner
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
@@ -34,12 +35,13 @@ _GAUGES: dict[str, tuple[str, Callable[[ServedModel], float]]] = {
 
 
 class _Collector(Collector):
-    def __init__(self, registry: Registry, runner: JobRunner) -> None:
+    def __init__(self, registry: Registry, runner: JobRunner, background: Background) -> None:
+        self._background = background
         self._registry = registry
         self._runner = runner
 
     def collect(self) -> Iterator[Metric]:
-        return chain(self._models(), self._jobs())
+        return chain(self._models(), self._defaults(), self._jobs(), self._tasks())
 
     def _models(self) -> Iterator[Metric]:
         models = [((model.name, str(model.version)), model) for model in self._registry.models()]
@@ -73,6 +75,21 @@ class _Collector(Collector):
                 histogram.add_metric(labels, buckets, values.total)
             yield histogram
 
+    def _defaults(self) -> Iterator[Metric]:
+        meaning = "The version that takes the requests that name none."
+        defaults = GaugeMetricFamily("lowbit_default_version", meaning, labels=("model",))
+        for name, version in self._registry.defaults.items():
+            defaults.add_metric((name,), version)
+        yield defaults
+
+    def _tasks(self) -> Iterator[Metric]:
+        errors = CounterMetricFamily(
+            "lowbit_background_errors", "Errors in background tasks.", labels=("task",)
+        )
+        for kind, count in self._background.errors.items():
+            errors.add_metric((kind,), count)
+        yield errors
+
     def _jobs(self) -> Iterator[Metric]:
         meaning = "Jobs that this server ran to their end."
         finished = CounterMetricFamily("lowbit_jobs_finished", meaning, labels=("model", "kind", "state"))
@@ -90,8 +107,8 @@ class _Collector(Collector):
         yield from (finished, unfinished)
 
 
-def build_collectors(registry: Registry, runner: JobRunner) -> CollectorRegistry:
+def build_collectors(registry: Registry, runner: JobRunner, background: Background) -> CollectorRegistry:
     collectors = CollectorRegistry()
-    collectors.register(_Collector(registry, runner))
+    collectors.register(_Collector(registry, runner, background))
     ProcessCollector(registry=collectors)
     return collectors

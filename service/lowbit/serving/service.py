@@ -2,10 +2,10 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import AsyncIterator
 
-from lowbit.errors import BundleError, LowbitError
+from lowbit.errors import BundleError
+from lowbit.serving.background import Background
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.jobs.compile import CompileJobs
 from lowbit.serving.jobs.db.client import DatabaseClient
@@ -16,9 +16,9 @@ from lowbit.serving.prometheus import build_collectors
 from lowbit.serving.settings import Settings
 from lowbit.serving.storage.model_store import ModelStore
 from lowbit.serving.storage.staging import Staging
-from lowbit.serving.telemetry.logs import ErrorLog
 
-_log = logging.getLogger(__name__)
+_RESTART_SECONDS = 1.0
+_CLEANUP_SECONDS = 5.0
 
 
 class Service:
@@ -27,14 +27,17 @@ class Service:
         self.settings = settings
         data_dir, queue = settings.repository.data_dir, settings.queue
         store = ModelStore(settings.repository.paths, data_dir)
-        self.registry = Registry(data_dir, settings.workers, queue, settings.requests.max_tensor_bytes)
-        self.repository = Repository(store, self.registry, data_dir)
+        self._background = background = Background()
+        self.registry = Registry(
+            data_dir, settings.workers, queue, settings.requests.max_tensor_bytes, background
+        )
+        self.repository = Repository(store, self.registry, data_dir, background)
         self.staging = Staging(data_dir)
         self._db = db = DatabaseClient(data_dir, settings.jobs)
-        compiles = CompileJobs(db, self.repository, self.staging, data_dir, settings.compiles)
-        self.jobs = JobService(db, self.registry, compiles, lambda: self.stopping)
-        self.registry.drain_jobs = self.jobs.drain
-        self.collectors = build_collectors(self.registry, self.jobs.runner)
+        self._compiles = CompileJobs(db, self.repository, self.staging, data_dir, settings.compiles)
+        self.jobs = JobService(db, self.registry, self._compiles, background, lambda: self.stopping)
+        self.registry.jobs = self.jobs
+        self.collectors = build_collectors(self.registry, self.jobs.runner, background)
         self.started = asyncio.Event()
         """Set once every model found at start-up has loaded or failed."""
         self.stopping = False
@@ -59,37 +62,32 @@ class Service:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Runs the service. Models load in the background, so that liveness probes are answered."""
-        background = asyncio.create_task(self._run())
+        self._background.spawn("start", self._start())
         try:
             yield
         finally:
             self.stopping = True
-            background.cancel()
-            await asyncio.wait([background])
+            await self._background.close()
             await self.registry.close()
             self._db.close()
 
-    async def _run(self) -> None:
-        try:
-            await asyncio.to_thread(self.staging.sweep)
-            await self.repository.follow_disk()
-            await self.registry.prune_cache()
-        except Exception:
-            _log.exception("Loading the models failed")
+    async def _start(self) -> None:
+        await self._background.spawn("start", self._load_models())
         self.started.set()
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.jobs.run())
-            # --watch polls, since network file systems send no events for other machines' writes.
-            if self.settings.repository.watch:
-                seconds = self.settings.repository.watch_seconds
-                tasks.create_task(self._watch_variables(seconds))
-                while True:
-                    await asyncio.sleep(seconds)
-                    tasks.create_task(self.repository.follow_disk())  # a slow load must not hold up others
+        repeat, repository = self._background.repeat, self.settings.repository
+        repeat("jobs", self.jobs.run, _RESTART_SECONDS)
+        # Again and again, since other servers leave things behind too, or are using them at first.
+        for step in (
+            self.registry.prune_cache,
+            self.repository.discard_deleted_variables,
+            self._compiles.sweep,
+        ):
+            repeat("cleanup", step, _CLEANUP_SECONDS)
+        if repository.watch:  # it polls, since network file systems send no events for others' writes
+            repeat("watch", self.repository.follow_disk, repository.watch_seconds)
+            repeat("watch_variables", self.registry.refresh_variables, repository.watch_seconds)
 
-    async def _watch_variables(self, seconds: float) -> None:
-        errors = ErrorLog(_log, "Keeping the variables' earlier values")
-        while True:
-            await asyncio.sleep(seconds)
-            with errors.catching(LowbitError):
-                await self.registry.refresh_variables()
+    async def _load_models(self) -> None:
+        await asyncio.to_thread(self.staging.sweep)
+        following = await self.repository.follow_disk()
+        await following

@@ -86,7 +86,7 @@ class JobSettings:
     max_jobs: int = _option(10000, "Unfinished jobs for each model.", 1)
     max_jobs_bytes: Bytes = _option(4096 * _MIB, "Bytes of unfinished jobs for each model.", 1)
     max_results_bytes: Bytes = _option(
-        4096 * _MIB, "Bytes of all finished jobs; past it, the oldest are deleted early.", 1
+        4096 * _MIB, "Bytes of all finished jobs; past it, new jobs are refused.", 1
     )
 
 

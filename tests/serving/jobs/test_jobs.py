@@ -167,20 +167,3 @@ def test_results_expire_and_free_their_key_and_their_space(tmp_path):
         database = sqlite3.connect(server.data_dir / "jobs.sqlite")
         wait_for(lambda: database.execute("SELECT count(*) FROM lowbit_job_pieces").fetchone() == (0,))
         database.close()
-
-
-@pytest.mark.slow
-def test_the_oldest_results_make_room_and_the_newest_stays_whatever_its_size(tmp_path):
-    with Server(tmp_path, bundles.ones(tmp_path / "m.lowbit"), "--max-results-bytes", "1MB") as server:
-
-        def finish(size_bytes):
-            return server.job(server.submit("m", {"size": [size_bytes // 4]}).ok(202), wait=55)["id"]
-
-        def kept():
-            return [job["id"] for job in server.get("/v2/jobs").ok()["jobs"]]
-
-        first, second, third = (finish(400_000) for _ in range(3))
-        wait_for(lambda: kept() == [third, second])
-        server.get(f"/v2/jobs/{first}").expect(404, "not_found", "--max-results-bytes")
-        large = finish(2_000_000)
-        wait_for(lambda: kept() == [large])

@@ -18,6 +18,7 @@ def feeds(number):
 def test_200_jobs_survive_a_kill_and_none_runs_on_other_weights(tmp_path):
     bundles.scale(tmp_path / "models/kept.lowbit", 3)
     bundles.scale(tmp_path / "models/changed.lowbit", 3)
+    lost = bundles.scale(tmp_path / "models/lost.lowbit", 5).read_bytes()
     options = ("models", "--workers", 1, "--job-lease-seconds", 1)
     with Server(tmp_path, *options) as server:
         jobs = [server.submit("kept", feeds(number)).ok(202) for number in range(20)]
@@ -25,16 +26,20 @@ def test_200_jobs_survive_a_kill_and_none_runs_on_other_weights(tmp_path):
         for worker in server.workers():
             worker.suspend()
         jobs += [server.submit("kept", feeds(number)).ok(202) for number in range(20, 200)]
-        stranded = server.submit("changed", feeds(1)).ok(202)
+        replaced, stranded = (server.submit(name, feeds(1)).ok(202) for name in ("changed", "lost"))
         wait_for(lambda: server.job(jobs[20])["state"] == "running")
         assert server.job(jobs[-1])["state"] == "queued"
         server.kill()
 
     bundles.scale(tmp_path / "models/changed.lowbit", 4)
+    bundles.scale(tmp_path / "models/lost.lowbit", 4)
+    (copy,) = (path for path in server.data_dir.glob("cache/*.lowbit") if path.read_bytes() == lost)
+    copy.unlink()
     with Server(tmp_path, *options) as server:
-        wait_for(lambda: server.metric("lowbit_jobs_finished_total") == 180)  # without being asked for any
+        wait_for(lambda: server.metric("lowbit_jobs_finished_total") == 181)  # without being asked for any
         assert [server.result(job)["y"][0, 0] for job in jobs] == [3 * number for number in range(200)]
         assert server.stats("kept")["execution_count"] < 90
+        assert (server.result(replaced)["y"][0, 0], server.infer("changed", feeds(1))["y"][0, 0]) == (3, 4)
         server.result(stranded).expect(409, "conflict", "weights")
 
 

@@ -44,6 +44,8 @@ def test_a_models_life(server, times):
     assert pinned == {"name": "m", "versions": ["1", "2"], "default_version": "1", "pinned": True}
     assert factor(server, "m") == 2
     server.call("DELETE", f"{R}/m/versions/1").expect(409, "conflict", "pinned")
+    server.change("m", "unload", version=1).expect(409, "conflict", "pinned")
+    assert factor(server, "m") == 2
     server.change("m", "load", version=9).expect(404, "not_found", "[1, 2]")
     assert not server.change("m", "load").ok()["pinned"]
 

@@ -45,3 +45,17 @@ def test_uploads_pins_and_variables_reach_the_other_replica(replicas, tmp_path):
     assert converges(one, "m", 5)
     one.change("m", "load", version=1).ok()
     assert converges(other, "m", 11)
+
+
+def test_a_staged_version_is_staged_on_every_replica(replicas, tmp_path):
+    one, other, _ = replicas
+    one.upload("s", bundles.scale(tmp_path / "first", 2)).ok()
+    one.upload("s?default=false", bundles.scale(tmp_path / "second", 3)).ok()
+    assert converges(other, "s/versions/2", 3)
+    assert converges(other, "s", 2)
+    assert other.index("s")[2]["staged"]
+
+
+def test_the_cache_loses_a_copy_that_another_server_left(replicas, tmp_path):
+    left = bundles.scale(replicas[2].parent / f"data/cache/{'0' * 64}.lowbit")
+    wait_for(lambda: not left.exists())

@@ -64,6 +64,17 @@ def test_a_full_disk(small, tmp_path):
     assert server.upload("m", second).ok()["version"] == "2"
 
 
+def test_a_result_too_large_for_the_disk_fails_alone(small, tmp_path):
+    server, _ = small
+    server.upload("ones", bundles.ones(tmp_path / "ones")).ok()
+    # The second would fit in SQLite's log, and then fill the disk on its way into the database.
+    jobs = [server.submit("ones", {"size": [size]}).ok(202) for size in (3_000_000, 1_300_000, 1000)]
+    for job in jobs[:2]:
+        server.result(job).expect(507, "storage_failed", "result", "make room")
+    assert server.result(jobs[2])["y"].sum() == 1000
+    assert server.result(server.submit("ones", {"size": [200_000]}).ok(202))["y"].sum() == 200_000
+
+
 @pytest.mark.slow
 def test_a_disk_that_fills_during_a_compile(small):
     server, data = small

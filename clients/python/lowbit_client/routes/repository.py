@@ -37,12 +37,25 @@ class Repository(Routes):
         return self._session.json(Call("POST", "/v2/repository/index", headers=_JSON, content=body))
 
     @Operation
-    def upload(self, model: str, bundle: FilePath | bytes) -> Steps[IndexEntry]:
-        """Makes a bundle the model's next version, and returns once that is warm."""
+    def upload(
+        self, model: str, bundle: FilePath | bytes, *, default: bool | None = None
+    ) -> Steps[IndexEntry]:
+        """Makes a bundle the model's next version, and returns once that is warm.
+
+        With ``default=False`` it is staged, and answers only by its number; ``True`` makes it the default.
+        Left out, it is staged if it would break the callers of the present default.
+        """
         with open_source("bundle", bundle) as file:
             stream = FileStream(file)
             headers = {"Content-Type": "application/octet-stream", "Content-Length": str(stream.size_bytes)}
-            call = Call("PUT", _path(model), headers=headers, content=stream, extra_seconds=_LOAD_SECONDS)
+            call = Call(
+                "PUT",
+                _path(model),
+                {"default": default},
+                headers=headers,
+                content=stream,
+                extra_seconds=_LOAD_SECONDS,
+            )
             entry: IndexEntry = yield from self._session.json(call)
         return entry
 
@@ -56,12 +69,13 @@ class Repository(Routes):
         precision: str | None = None,
         calibration: FilePath | Mapping[str, ArrayLike] | None = None,
         max_error: float | None = None,
+        default: bool | None = None,
         idempotency_key: str | None = None,
         **options: Any,
     ) -> Steps[Handle[Compiled]]:
         """Uploads an ONNX model, and returns the job that compiles it into the model's next version.
 
-        The options are the keywords of ``lowbit.compile``.
+        The options are the keywords of ``lowbit.compile``, and ``default`` is as in ``upload``.
         """
         options |= {"precision": precision, "max_error": max_error}
         given = {name: value for name, value in options.items() if value is not None}
@@ -79,7 +93,7 @@ class Repository(Routes):
                     )
                 files["calibration"] = ("calibration", stack.enter_context(open_source("calibration", data)))
             headers = idempotency_header(idempotency_key)
-            call = Call("POST", f"{_path(model)}/compile", headers=headers, files=files)
+            call = Call("POST", f"{_path(model)}/compile", {"default": default}, headers=headers, files=files)
             return (yield from self._start_job(call))
 
     @Operation
@@ -89,7 +103,7 @@ class Repository(Routes):
 
     @Operation
     def unload(self, model: str, *, version: Version = None) -> Steps[ModelVersions]:
-        """Drains and stops one version, or all. Their files stay."""
+        """Drains and stops one version that is not pinned, or all. Their files stay."""
         return self._change(f"{_path(model)}/unload", version)
 
     @Operation

@@ -60,7 +60,7 @@ def check_query(given: Sequence[tuple[str, str]], known: Collection[str], path: 
     names = [name for name, _ in given]
     for name in names:
         if name not in known:
-            if path.endswith(("/load", "/unload", "/promote")):
+            if path.endswith(("/load", "/unload")):
                 advice = f"name a version in the body, as {VERSION_BODY}"
             elif known:
                 advice = f"it takes {' and '.join(known)}"

@@ -19,9 +19,12 @@ from lowbit.serving.models.repository import Repository
 from lowbit.serving.settings import CompileLimits
 from lowbit.serving.storage import files
 from lowbit.serving.storage.staging import Staging, unused_folders
+from lowbit.serving.storage.threads import in_disk_thread
+from lowbit.serving.telemetry.audit import requester
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal, compile_apart
 
 MODEL_FILE, CALIBRATION_FILE = "model.onnx", "calibration.npz"
+_DEFAULT = "default"  # stored among the options, if it was given
 
 
 class CompileJobs:
@@ -39,10 +42,14 @@ class CompileJobs:
         self._limits = limits
         self._root = data_dir.absolute() / "compiles"
 
-    def keep(self, upload: Path, options: dict[str, Any], job_id: str) -> tuple[bytes, str, int]:
+    def keep(
+        self, upload: Path, options: dict[str, Any], default: bool | None, job_id: str
+    ) -> tuple[bytes, str, int]:
         """Checks an upload and moves it here. Returns its options, fingerprint and size. Blocks."""
         _check_options(options, upload)
-        payload = msgspec.json.encode(options, order="sorted")
+        payload = msgspec.json.encode(
+            options if default is None else {**options, _DEFAULT: default}, order="sorted"
+        )
         fingerprint, size_bytes = hashlib.sha256(payload), 0
         with files.storing("the upload"):
             for path in filter(Path.exists, (upload / MODEL_FILE, upload / CALIBRATION_FILE)):
@@ -59,22 +66,25 @@ class CompileJobs:
 
     async def sweep(self) -> None:
         """Deletes the uploads that belong to no unfinished job and no request in progress."""
-        if ids := [folder.name for folder in await asyncio.to_thread(unused_folders, self._root)]:
+        if ids := [folder.name for folder in await in_disk_thread(unused_folders, self._root)]:
             for job_id in set(ids) - await self._db.store(lambda store: store.unfinished_among(ids)):
-                await asyncio.to_thread(shutil.rmtree, self._root / job_id, ignore_errors=True)
+                await in_disk_thread(shutil.rmtree, self._root / job_id, ignore_errors=True)
 
     async def _run(self, claim: Claim) -> Outcome:
         def show(progress: Progress) -> None:
             claim.stage, claim.fraction = progress.stage, progress.fraction
 
         name, upload = claim.job.model_name, self._root / claim.job.id
+        options = msgspec.json.decode(claim.payload)
+        default = options.pop(_DEFAULT, None)
+        requester.set({"job_number": claim.job.number})
         async with self._staging.folder() as scratch:
             output, calibration = scratch / f"{name}.lowbit", upload / CALIBRATION_FILE
             order = CompileOrder(
                 str(upload / MODEL_FILE),
                 str(calibration) if calibration.exists() else None,
                 str(output),
-                msgspec.json.decode(claim.payload),
+                options,
                 self._limits.max_compile_memory_bytes,
             )
             seconds = self._limits.compile_timeout_seconds
@@ -92,8 +102,8 @@ class CompileJobs:
             if not await self._db.leases(lambda leases: leases.seal(claim)):
                 raise NotReadyError("The job was cancelled, or another server has it.")
             show(Progress("Loading the bundle", 0.0))
-            version = await self._repository.add(name, output)
-        result = {"model_name": name, "model_version": str(version), "report": report}
+            version, staged = await self._repository.add(name, output, default)
+        result = {"model_name": name, "model_version": str(version), "staged": staged, "report": report}
         return Outcome("succeeded", msgspec.json.encode(result), version)
 
 

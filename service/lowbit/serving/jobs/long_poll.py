@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Callable, Iterator
 from operator import methodcaller
 
-from lowbit.errors import LowbitError
 from lowbit.serving.jobs.db.client import DatabaseClient
+from lowbit.serving.telemetry.logs import ErrorLog
+
+_log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.2
 
@@ -14,6 +17,7 @@ _POLL_SECONDS = 0.2
 class LongPolls:
     def __init__(self, db: DatabaseClient, is_stopping: Callable[[], bool]) -> None:
         self._db = db
+        self._errors = ErrorLog(_log, "Cannot look for finished jobs")
         self._is_stopping = is_stopping
         self._waiting: dict[str, set[asyncio.Future[None]]] = {}
         self._polling: asyncio.Task[None] | None = None
@@ -44,10 +48,9 @@ class LongPolls:
             await asyncio.sleep(_POLL_SECONDS)
             ids, unfinished = list(self._waiting), set[str]()
             if ids and not self._is_stopping():
-                try:
+                unfinished = set(ids)  # after an error: the database may be back before their time is up
+                with self._errors.catching(Exception):
                     unfinished = await self._db.store(methodcaller("unfinished_among", ids))
-                except LowbitError:
-                    continue  # the database may be back before their time is up
             for job_id in set(ids) - unfinished:
                 self.wake(job_id)
 

@@ -85,5 +85,6 @@ class Backlog:
 
     target: str
     model_name: str
+    model_version: int | None
     queued: int
     running: int

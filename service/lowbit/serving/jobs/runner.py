@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from lowbit.errors import LowbitError
+from lowbit.serving.background import Background
 from lowbit.serving.errors import InternalError, NotReadyError
 from lowbit.serving.jobs.compile import CompileJobs
 from lowbit.serving.jobs.db.client import DatabaseClient
@@ -27,7 +28,12 @@ _MAX_MESSAGE_CHARACTERS = 10_000
 
 class JobRunner:
     def __init__(
-        self, db: DatabaseClient, registry: Registry, compiles: CompileJobs, is_stopping: Callable[[], bool]
+        self,
+        db: DatabaseClient,
+        registry: Registry,
+        compiles: CompileJobs,
+        background: Background,
+        is_stopping: Callable[[], bool],
     ) -> None:
         self.backlogs: list[Backlog] = []
         """The unfinished jobs of all servers, as last read."""
@@ -37,6 +43,7 @@ class JobRunner:
         self.long_polls = LongPolls(db, is_stopping)
         self._registry = registry
         self._compiles = compiles
+        self._background = background
         self._is_stopping = is_stopping
         self._recover_seconds = db.settings.job_lease_seconds / 4
         self._due = asyncio.Event()
@@ -62,7 +69,8 @@ class JobRunner:
                         async with asyncio.timeout(_TICK_SECONDS):
                             await self._due.wait()
                     continue
-                await asyncio.sleep(_TICK_SECONDS)  # after an error
+                self._background.errors["jobs"] += 1
+                await asyncio.sleep(_TICK_SECONDS)
         finally:
             await self._requeue_all()
 
@@ -90,17 +98,20 @@ class JobRunner:
             self._purge_at = time.monotonic() + _PURGE_SECONDS
             if await self._db.leases(lambda leases: leases.purge()):
                 self._purge_at = 0.0
-            await self._compiles.sweep()
 
     async def _settle(self) -> None:
         if outcomes := dict(self._outcomes):
-            for claim in await self._db.leases(lambda leases: leases.settle(outcomes)):
+            try:
+                finished = await self._db.leases(lambda leases: leases.settle(outcomes))
+            finally:
+                self._outcomes |= outcomes  # a result that did not fit is now a failure
+            for claim in finished:
                 self.finished[claim.job.model_name, claim.job.kind, outcomes[claim].state] += 1
                 self.long_polls.wake(claim.job.id)
             for claim in outcomes:
                 del self._outcomes[claim], self._held[claim]
             if any(claim.job.kind == "compile" for claim in outcomes):
-                await self._compiles.sweep()
+                self._background.spawn("cleanup", self._compiles.sweep())
 
     async def _poll_backlogs(self) -> None:
         self.backlogs = await self._db.leases(lambda leases: leases.backlogs())
@@ -108,9 +119,16 @@ class JobRunner:
         if self.backlogs and time.monotonic() >= self._recover_at:
             self._recover_at = time.monotonic() + self._recover_seconds
             loading = {name for name, _ in self._registry.loading}
-            offered = {b.target for b in self.backlogs if self._handler(b.target) or b.model_name in loading}
+            offered = {b.target for b in self.backlogs if b.model_name in loading or self._can_run(b)}
             lacking = {each.target for each in self.backlogs} - offered
             await self._db.leases(lambda leases: leases.recover(offered, lacking))
+
+    def _can_run(self, backlog: Backlog) -> bool:
+        """Whether this server can run these jobs, if need be by loading weights that it no longer serves."""
+        if self._handler(backlog.target):
+            return True
+        name, _, digest = backlog.target.partition("/")
+        return bool(digest) and self._registry.revive(name, backlog.model_version or 1, digest)
 
     def _handler(self, target: str) -> JobHandler | None:
         """How this server would run the target's jobs, or None if it cannot."""

@@ -11,7 +11,8 @@ from typing import Any
 
 from lowbit.errors import LowbitError
 from lowbit.runtime.batching import Tensors
-from lowbit.serving.errors import JobNotFoundError
+from lowbit.serving.background import Background
+from lowbit.serving.errors import JobNotFinishedError, JobNotFoundError
 from lowbit.serving.jobs.compile import CompileJobs
 from lowbit.serving.jobs.db.client import DatabaseClient
 from lowbit.serving.jobs.inference import in_thread_if_large, target_of
@@ -23,19 +24,24 @@ from lowbit.serving.models.served_model import ServedModel
 
 _ID_BYTES = 16
 _ID = re.compile(r"[0-9a-f]{32}")
-_DRAIN_POLL_SECONDS = 0.05
+_DRAIN_POLL_SECONDS = 0.1
 
 
 class JobService:
     def __init__(
-        self, db: DatabaseClient, registry: Registry, compiles: CompileJobs, is_stopping: Callable[[], bool]
+        self,
+        db: DatabaseClient,
+        registry: Registry,
+        compiles: CompileJobs,
+        background: Background,
+        is_stopping: Callable[[], bool],
     ) -> None:
         self._is_stopping = is_stopping
         self._db = db
         self._registry = registry
         self._compiles = compiles
         self.timeout_seconds = db.settings.job_timeout_seconds
-        self.runner = JobRunner(db, registry, compiles, is_stopping)
+        self.runner = JobRunner(db, registry, compiles, background, is_stopping)
 
     async def run(self) -> None:
         """Runs jobs, once there is a database. Call it after models load, or their jobs would be failed."""
@@ -62,14 +68,14 @@ class JobService:
         return await self._add(new, payload)
 
     async def submit_compile(
-        self, model_name: str, upload: Path, options: dict[str, Any], key: str | None
+        self, model_name: str, upload: Path, options: dict[str, Any], default: bool | None, key: str | None
     ) -> Job:
         """Stores a compile job. ``upload`` is a staging folder with its files, which the caller holds."""
         job_id = secrets.token_hex(_ID_BYTES)
         payload, fingerprint, size_bytes = await asyncio.to_thread(
-            self._compiles.keep, upload, options, job_id
+            self._compiles.keep, upload, options, default, job_id
         )
-        # If this stores no job, the runner's sweep deletes the upload.
+        # If this stores no job, a sweep deletes the upload.
         new = NewJob(job_id, "compile", model_name, None, job_id, max(size_bytes, 1), key, fingerprint)
         return await self._add(new, payload)
 
@@ -96,6 +102,14 @@ class JobService:
         result = await self.result(job)
         return await in_thread_if_large(len(result), lambda: unpack(result))
 
+    async def delete_result(self, job_id: str) -> Job:
+        """Frees the space of a finished job's result."""
+        job = await self.find(job_id)
+        if job.state in UNFINISHED:
+            raise JobNotFinishedError(f"The job is still {job.state}; wait for it, or cancel it.")
+        await self._db.store(lambda store: store.delete_result(job))
+        return job
+
     async def cancel(self, job_id: str) -> Job:
         """Cancels a job. The server that is running it stops when it next renews its lease."""
         self._check_id(job_id)
@@ -112,7 +126,7 @@ class JobService:
         return await self._db.store(lambda store: store.page(model_name, state, before, limit))
 
     async def drain(self, model: ServedModel) -> None:
-        """Returns when a version that is being stopped has no jobs left that need it."""
+        """Returns when a version that is being stopped has no jobs left, or cannot run them now."""
         target = target_of(model)
         with contextlib.suppress(LowbitError):
             while (
@@ -123,6 +137,12 @@ class JobService:
                 and await self._db.store(lambda store: store.has_unfinished(target))
             ):
                 await asyncio.sleep(_DRAIN_POLL_SECONDS)
+
+    async def needed_weights(self) -> set[tuple[str, str]]:
+        if not self._db.exists:
+            return set()
+        targets = await self._db.store(lambda store: store.unfinished_targets())
+        return {(name, digest) for name, _, digest in (target.partition("/") for target in targets) if digest}
 
     async def _add(self, new: NewJob, payload: bytes) -> Job:
         job = await self._db.store(lambda store: store.add(new, payload))

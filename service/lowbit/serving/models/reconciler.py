@@ -31,16 +31,21 @@ class Reconciler:
                 del registry.failures[key]
         pin = listing.state.pinned if listing.state.pinned in wanted else None
         due = [file for file in wanted.values() if self._is_due(file)]
+        staged = listing.state.staged
         # The default goes first, so that no other version takes its traffic meanwhile.
-        due.sort(key=lambda file: (file.source.version != pin, -file.source.version))
+        due.sort(
+            key=lambda file: (file.source.version != pin, file.source.version in staged, -file.source.version)
+        )
         registry.loading.update((name, file.source.version) for file in due)
         for group in (due[:1], due[1:]):
-            if pin is not None and (registry.loaded(name, pin) or not registry.models(name)):
-                registry.pins[name] = pin
+            can_pin = pin is not None and (registry.loaded(name, pin) or not registry.models(name))
+            registry.set_policy(name, pin if can_pin else registry.pinned(name), staged)
             await asyncio.gather(*map(self._try_load, group))
-        if pin is None:
-            registry.pins.pop(name, None)
+        if pin is None and wanted:
+            registry.set_policy(name, None, staged)
         await registry.unload(name, *self._surplus(listing))
+        if not wanted:  # only now, or another version would be the default for a moment
+            registry.set_policy(name, None, staged)
 
     async def load(self, file: BundleFile) -> None:
         """Loads a version, unless the same bundle is being served and its workers are up."""

@@ -1,68 +1,62 @@
-"""The registry of loaded model versions, which routes requests to them. They can change at any time."""
+"""The registry of loaded model versions: it warms them up, routes to them, and retires them."""
 
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Protocol
 
 from lowbit.errors import BundleError, LowbitError
 from lowbit.runtime.quota import cpu_quota
-from lowbit.serving.errors import NotFoundError, NotReadyError
+from lowbit.serving.background import Background
+from lowbit.serving.models.routing import RoutingTable
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.settings import QueueLimits, WorkerSettings
 from lowbit.serving.storage.bundle_cache import BundleCache
-from lowbit.serving.storage.discovery import Source, check_model_name, parse_version
+from lowbit.serving.storage.discovery import Source, check_model_name
+from lowbit.serving.storage.threads import in_disk_thread
 
 _log = logging.getLogger(__name__)
 
-_NAMES_IN_ERRORS = 20
+_REVIVE_AGAIN_SECONDS = 60.0
 
 
-class Registry:
+class AcceptedJobs(Protocol):
+    async def drain(self, model: ServedModel) -> None:
+        """Returns when no job needs this version's workers."""
+
+    async def needed_weights(self) -> set[tuple[str, str]]:
+        """The model names and digests that unfinished jobs belong to."""
+
+
+class Registry(RoutingTable):
     """Callers must run one load or unload at a time for each version."""
 
+    jobs: AcceptedJobs
+    """Set before the first load."""
+
     def __init__(
-        self, data_dir: Path, workers: WorkerSettings, queue: QueueLimits, max_output_bytes: int
+        self,
+        data_dir: Path,
+        workers: WorkerSettings,
+        queue: QueueLimits,
+        max_output_bytes: int,
+        background: Background,
     ) -> None:
-        self.pins: dict[str, int] = {}
-        """Default versions. A model without a pin defaults to its highest loaded version."""
-        self.failures: dict[tuple[str, int], str] = {}
-        """Why the latest attempt to load a version failed."""
-        self.loading: set[tuple[str, int]] = set()
+        super().__init__()
         self.draining: set[ServedModel] = set()
-        self.drain_jobs: Callable[[ServedModel], Awaitable[None]] | None = None
-        """Waits for a version's jobs before it stops, within the time that it gets to drain."""
+        """Versions that take no new requests, and are finishing their work."""
+        self._background = background
         self._drain_seconds = queue.request_timeout_seconds
         self._cache = BundleCache(data_dir)
-        self._routes: dict[str, dict[int, ServedModel]] = {}
+        self._reviving: set[tuple[str, str]] = set()
+        self._revive_after: dict[tuple[str, str], float] = {}
         self._alive: dict[ServedModel, BinaryIO] = {}  # routed, warming up or draining; with bundle locks
         self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, set())
         self._load_slots = asyncio.Semaphore(cpu_quota())
-
-    def models(self, name: str | None = None) -> list[ServedModel]:
-        names = sorted(self._routes) if name is None else [name]
-        return [model for name in names for _, model in sorted(self._routes.get(name, {}).items())]
-
-    def loaded(self, name: str, version: int) -> ServedModel | None:
-        return self._routes.get(name, {}).get(version)
-
-    def serves(self, name: str, version: int, digest: str | None) -> bool:
-        model = self.loaded(name, version)
-        return model is not None and model.ready and model.bundle.digest == digest
-
-    def default_version(self, name: str) -> int | None:
-        return self.pins.get(name) or max(self._routes.get(name, ()), default=None)
-
-    def resolve(self, name: str, version: str | None = None) -> ServedModel:
-        """The version for a request. Admit it before any ``await``, so that an unload waits for it."""
-        if versions := self._routes.get(name):
-            number = (self.pins.get(name) or max(versions)) if version is None else parse_version(version)
-            if number in versions:
-                return versions[number]
-        raise self._explain_absence(name, version)
 
     async def load(self, source: Source, keep: Callable[[], Source] | None = None) -> ServedModel:
         """Warms a version up, then routes to it. One that it replaces drains; a failure changes nothing.
@@ -82,19 +76,32 @@ class Registry:
             self.loading.discard(key)
         self.failures.pop(key, None)
         replaced = self.loaded(*key)
-        self._routes.setdefault(source.name, {})[source.version] = model
         _log.info("Loaded %s (%s) from %s", model.label, model.manifest.precision, model.source.path)
+        self._add_route(model)
         if replaced is not None:
-            await self._retire(replaced)
+            await self._retire([replaced])
         return model
 
     async def unload(self, name: str, *versions: int) -> None:
-        """Stops routing to these versions, all at once, and returns when they have drained."""
-        routes = self._routes.get(name, {})
-        models = [routes.pop(version) for version in versions if version in routes]
-        if not routes:
-            self._routes.pop(name, None)
-        await asyncio.gather(*map(self._retire, models))
+        """Stops routing to these versions, all at once, and retires them."""
+        await self._retire(self._remove_routes(name, versions))
+
+    def revive(self, name: str, version: int, digest: str) -> bool:
+        """Loads weights that are no longer served from the cache, only to finish their jobs.
+
+        Returns whether the jobs can expect to run here.
+        """
+        key = (name, digest)
+        same = [model for model in self._alive if (model.name, model.bundle.digest) == key]
+        if same or key in self._reviving:
+            return not any(self.loaded(name, model.version) is model and not model.ready for model in same)
+        if time.monotonic() < self._revive_after.get(key, 0):
+            return False
+        self._reviving.add(key)
+        self._background.spawn(
+            "retirement", self._revive(Source(name, version, self._cache.path(digest)), key)
+        )
+        return True
 
     async def refresh_variables(self, name: str | None = None, digest: str | None = None) -> None:
         """Gives stored variable values to the matching versions, even those warming up or draining."""
@@ -110,7 +117,11 @@ class Registry:
             raise error
 
     async def prune_cache(self) -> None:
-        await asyncio.to_thread(self._cache.prune)
+        """Deletes the copies of bundles that no server holds and no job needs."""
+        if unused := await in_disk_thread(self._cache.unused):
+            with contextlib.suppress(LowbitError):  # the job database may be back next time
+                needed = {digest for _, digest in await self.jobs.needed_weights()}
+                await in_disk_thread(self._cache.prune, unused - needed)
 
     def abort(self) -> None:
         for model in self._alive:
@@ -138,37 +149,41 @@ class Registry:
                 raise
         return model
 
-    async def _retire(self, model: ServedModel) -> None:
-        self.draining.add(model)
+    async def _revive(self, source: Source, key: tuple[str, str]) -> None:
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self._drain_seconds):
-                    await model.drain()
-                    if self.drain_jobs is not None:
-                        await self.drain_jobs(model)
-                        await model.drain()
+            model = await self._warm_up(source, None)
+        except LowbitError as error:
+            self._revive_after[key] = time.monotonic() + _REVIVE_AGAIN_SECONDS
+            _log.warning("Cannot load earlier weights of %r for their jobs: %s", source.name, error)
+            return
+        finally:
+            self._reviving.discard(key)
+        _log.info("Loaded the earlier weights of %s, to finish their jobs", model.label)
+        self.draining.add(model)
+        await self._finish(model)
+
+    async def _retire(self, models: list[ServedModel]) -> None:
+        """Returns once they have stopped, or after a request's deadline. Their jobs go on either way."""
+        self.draining.update(models)
+        if tasks := [self._background.spawn("retirement", self._finish(model)) for model in models]:
+            await asyncio.wait(tasks, timeout=self._drain_seconds)
+
+    async def _finish(self, model: ServedModel) -> None:
+        try:
+            await self._drain_requests(model)  # first: one may be submitting a job
+            await self.jobs.drain(model)
+            await self._drain_requests(model)
         finally:
             self.draining.discard(model)
             await self._stop(model)
         _log.info("Stopped serving %s", model.label)
         await self.prune_cache()
 
+    async def _drain_requests(self, model: ServedModel) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(model.drain(), self._drain_seconds)
+
     async def _stop(self, model: ServedModel) -> None:
         await model.stop()
         if lock := self._alive.pop(model, None):
             lock.close()
-
-    def _explain_absence(self, name: str, version: str | None) -> LowbitError:
-        wanted = self.pins.get(name) if version is None else parse_version(version) or -1
-        if any(key[0] == name and wanted in (None, key[1]) for key in self.loading):
-            return NotReadyError(f"Model {name!r} is still loading; retry shortly.")
-        for (failed_name, failed_version), reason in self.failures.items():
-            if failed_name == name and wanted in (None, failed_version):
-                return NotReadyError(f"Model {name!r} version {failed_version} failed to load: {reason}")
-        if name in self._routes:
-            return NotFoundError(
-                f"Model {name!r} has no version {version or wanted}; it has {sorted(self._routes[name])}."
-            )
-        names = sorted(self._routes)
-        more = " and more" if len(names) > _NAMES_IN_ERRORS else ""
-        return NotFoundError(f"There is no model {name!r}; the server has {names[:_NAMES_IN_ERRORS]}{more}.")

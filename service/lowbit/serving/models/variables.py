@@ -8,9 +8,13 @@ from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import Value, load_value, store_value
 from lowbit.serving.errors import NotFoundError, StorageError
-from lowbit.serving.storage.variable_store import VariableStore
+from lowbit.serving.storage.threads import in_disk_thread
+from lowbit.serving.storage.variable_store import VariableStore, revision_of
 from lowbit.workers.placement import locate
 from lowbit.workers.pool import Pool
+
+COMPILED = "compiled"
+"""The revision of a variable that holds its compiled value."""
 
 
 class ModelVariables:
@@ -31,8 +35,8 @@ class ModelVariables:
             )
         return self.specs[name]
 
-    def is_modified(self, name: str) -> bool:
-        return name in self._held
+    def revision(self, name: str) -> str:
+        return revision_of(self._held[name].name) if name in self._held else COMPILED
 
     async def read(self, spec: VariableSpec) -> Value:
         written = self._held.get(spec.name)
@@ -45,9 +49,11 @@ class ModelVariables:
             ) from error
         return await asyncio.to_thread(load_value, spec, stored)
 
-    async def write(self, spec: VariableSpec, value: Value, scratch: Path) -> None:
-        """Stores a value. Workers see a write or a reset only after ``refresh``."""
-        await asyncio.to_thread(lambda: self._store.write(spec.name, store_value(spec, value), scratch))
+    async def write(self, spec: VariableSpec, value: Value, scratch: Path) -> str:
+        """Stores a value, and returns its revision. Workers see a write or a reset only after ``refresh``."""
+        return await asyncio.to_thread(
+            lambda: self._store.write(spec.name, store_value(spec, value), scratch)
+        )
 
     async def reset(self, spec: VariableSpec) -> None:
         await asyncio.to_thread(self._store.reset, spec.name)
@@ -57,14 +63,14 @@ class ModelVariables:
         async with self._switching:
             if self._closed or not self.specs:
                 return
-            current = await asyncio.to_thread(self._store.hold_current, self._held)
+            current = await in_disk_thread(self._store.hold_current, self._held)
             if current != self._held:
                 before, self._held = self._held, current
                 await self._pool.use_variables({name: value.name for name, value in current.items()})
                 for name, value in before.items():
                     if current.get(name) is not value:
                         value.close()
-                await asyncio.to_thread(self._store.prune)
+                await in_disk_thread(self._store.prune)
 
     async def close(self) -> None:
         async with self._switching:

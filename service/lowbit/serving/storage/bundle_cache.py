@@ -8,6 +8,7 @@ import contextlib
 import dataclasses
 import shutil
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -43,22 +44,32 @@ class BundleCache:
                 " choose another with --data-dir."
             ) from error
 
-    def prune(self) -> None:
-        """Deletes the copies that no server holds, and what an interrupted copy left behind."""
+    def unused(self) -> set[str]:
+        """The digests of the copies that no server holds. Deletes what an interrupted copy left behind."""
         with contextlib.suppress(OSError), locks.lock_folder(self._folder, wait=False):
             for partial in self._folder.glob(".partial-*"):
-                shutil.rmtree(partial)
-            for path in self._folder.glob("*.lowbit"):
+                shutil.rmtree(partial, ignore_errors=True)
+        found = set()
+        for path in self._folder.glob("*.lowbit"):
+            with contextlib.suppress(OSError):
+                if not locks.is_held(path):
+                    found.add(path.stem)
+        return found
+
+    def prune(self, digests: Iterable[str]) -> None:
+        """Deletes those of these copies that no server holds. Does nothing while a server adds one."""
+        with contextlib.suppress(OSError), locks.lock_folder(self._folder, wait=False):
+            for path in map(self.path, digests):
                 with contextlib.suppress(OSError):
                     if not locks.is_held(path):
                         path.unlink()
 
-    def _path(self, digest: str) -> Path:
+    def path(self, digest: str) -> Path:
         return self._folder / f"{digest}.lowbit"
 
     def _find(self, digest: str) -> Bundle | None:
         with contextlib.suppress(BundleError):
-            if (bundle := open_bundle(self._path(digest))).digest == digest:
+            if (bundle := open_bundle(self.path(digest))).digest == digest:
                 return bundle
         return None
 
@@ -66,7 +77,7 @@ class BundleCache:
         with tempfile.TemporaryDirectory(prefix=".partial-", dir=self._folder) as folder:
             partial = Path(shutil.copyfile(source, Path(folder, source.name)))  # errors name the user's file
             bundle = open_bundle(partial)
-            path = self._path(bundle.digest)
+            path = self.path(bundle.digest)
             if existing := self._find(bundle.digest):  # added meanwhile, and perhaps locked
                 return existing
             return dataclasses.replace(bundle, path=partial.replace(path))

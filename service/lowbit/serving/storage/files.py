@@ -8,19 +8,18 @@ import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 import msgspec
 
 from lowbit.serving.errors import StorageError
 
-FORMAT_VERSION = 1
-
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):
     """A small JSON file."""
 
-    format_version: int = FORMAT_VERSION
+    NEWEST_FORMAT: ClassVar[int] = 1
+    format_version: int = 1
 
 
 _Kind = TypeVar("_Kind", bound=Record)
@@ -42,9 +41,10 @@ def read_record(path: Path, kind: type[_Kind]) -> _Kind:
     try:
         text = path.read_bytes()
         version = msgspec.json.decode(text, type=Record).format_version
-        if version > FORMAT_VERSION:
+        if version > kind.NEWEST_FORMAT:
             raise StorageError(
-                f"{path} has format {version}, and this lowbit reads up to {FORMAT_VERSION}; upgrade lowbit."
+                f"{path} has format {version}, and this lowbit reads up to {kind.NEWEST_FORMAT};"
+                " upgrade lowbit."
             )
         return msgspec.json.decode(text, type=kind)
     except FileNotFoundError:

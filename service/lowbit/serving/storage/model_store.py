@@ -9,8 +9,9 @@ import logging
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, ClassVar
 
+import msgspec
 from msgspec.structs import replace
 
 from lowbit.bundle.reader import open_bundle
@@ -27,10 +28,16 @@ FileStamp = tuple[int, ...]
 
 
 class ModelState(files.Record, frozen=True):
+    NEWEST_FORMAT: ClassVar[int] = 2
     last_version: int = 0
     """The highest number that the model has ever had."""
     pinned: int | None = None
     unloaded: frozenset[int] = frozenset()
+    staged: dict[int, str] = msgspec.field(default_factory=dict)
+    """The versions that answer only by their number, each with the reason. New in format 2."""
+
+    def without_staged(self, version: int | None) -> "ModelState":
+        return replace(self, staged={other: why for other, why in self.staged.items() if other != version})
 
 
 @dataclass(frozen=True)
@@ -77,9 +84,6 @@ class ModelStore:
             names.update(folder.name for folder in self._root.glob("[!.]*/"))
         return {name: self._listing(name, served[name]) for name in sorted(names)}
 
-    def list_one(self, name: str) -> Listing:
-        return self._listing(name, self._discover()[name])
-
     def try_lock(self, name: str) -> BinaryIO | None:
         """Locks a model among all servers, or returns None if another holds its lock."""
         with files.storing(f"model {name!r}"):
@@ -89,6 +93,8 @@ class ModelStore:
         return None
 
     def write_state(self, name: str, state: ModelState) -> None:
+        # A server that reads only format 1 would make a staged version the default, so it must refuse.
+        state = replace(state, format_version=2 if state.staged else 1)
         with files.storing(f"the state of {name!r}"):
             files.write_record(self._folder(name) / _STATE, state)
 

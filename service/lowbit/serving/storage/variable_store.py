@@ -17,6 +17,8 @@ import numpy as np
 from lowbit.serving.errors import StorageError
 from lowbit.serving.storage import files, locks
 
+_DELETED = "deleted"
+
 
 class _Entry(msgspec.Struct, frozen=True):
     file: str
@@ -34,7 +36,8 @@ class VariableStore:
         self._folder = data_dir.absolute() / "variables" / model_name / digest
         self._index_path = self._folder / "index.json"
 
-    def write(self, name: str, stored: np.ndarray, scratch: Path) -> None:
+    def write(self, name: str, stored: np.ndarray, scratch: Path) -> str:
+        """Stores a value, and returns its revision."""
         entry = _Entry(f"{secrets.token_hex(8)}.bin", hashlib.sha256(stored.data).hexdigest())
         with files.storing(f"variable {name!r}"):
             (scratch / entry.file).write_bytes(stored.data)
@@ -44,6 +47,7 @@ class VariableStore:
                 values = {**self._read(), name: entry}
                 files.publish(scratch / entry.file, self._folder / entry.file)
                 files.write_record(self._index_path, _Index(values=values))
+        return revision_of(entry.file)
 
     def reset(self, name: str) -> None:
         if name in self._read():
@@ -81,11 +85,20 @@ class VariableStore:
                 if not locks.is_held(path):
                     path.unlink()
 
+    def mark_deleted(self, deleted: bool) -> None:
+        """Marks the values of a deleted version, which stay until its last job and request have ended."""
+        with contextlib.suppress(OSError):
+            if deleted:
+                (self._folder / _DELETED).touch()
+            else:
+                (self._folder / _DELETED).unlink()
+
     def discard(self) -> None:
         """Forgets every value, unless a server still answers with one."""
         with contextlib.suppress(OSError), locks.lock_folder(self._folder):
             if not any(map(locks.is_held, self._folder.glob("*.bin"))):
-                self._index_path.unlink()
+                self._index_path.unlink(missing_ok=True)
+                self.mark_deleted(False)
         self.prune()
 
     def _read(self) -> dict[str, _Entry]:
@@ -99,3 +112,13 @@ class VariableStore:
             f"The written variables in {self._folder} cannot be used ({cause}); restore that folder, or"
             " delete it to go back to the compiled values."
         )
+
+
+def revision_of(file_name: str) -> str:
+    """The name by which callers know one written value. It is the same on every server."""
+    return Path(file_name).stem
+
+
+def marked_deleted(data_dir: Path) -> set[tuple[str, str]]:
+    """The model names and digests whose values are waiting to be discarded."""
+    return {(mark.parts[-3], mark.parts[-2]) for mark in data_dir.glob(f"variables/*/*/{_DELETED}")}

@@ -13,6 +13,7 @@ from lowbit.api.http.strict import check_query, read_small_body
 from lowbit.errors import InvalidInputError
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.service import Service
+from lowbit.serving.telemetry.audit import requester
 
 _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 
@@ -64,10 +65,11 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
 def changes(*query: str, body: bool = True) -> Any:
     """A dependency for each route that changes something. It refuses what the route would ignore.
 
-    ``query`` names the query parameters that the route takes.
+    ``query`` names the query parameters that the route takes. It also names the caller for the log.
     """
 
     async def check_change(request: Request, exchange: ExchangeOf) -> None:
+        requester.set({"request_id": exchange.request_id, "client": request.client and request.client.host})
         check_query(request.query_params.multi_items(), query, request.scope["path"])
         if not body and await read_small_body(exchange) not in (b"{}", b"null"):
             raise InvalidInputError(

@@ -22,7 +22,7 @@ from lowbit.api.http.routes.dependencies import (
     make_router,
     model_route,
 )
-from lowbit.api.http.routes.repository import MODEL_PATH
+from lowbit.api.http.routes.repository import MODEL_PATH, DefaultOf
 from lowbit.api.http.schemas import management as bodies
 from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.strict import check_envelope
@@ -104,13 +104,19 @@ async def submit(
 
 @admin_router.post(
     f"{MODEL_PATH}/compile",
-    dependencies=[changes()],
+    dependencies=[changes("default")],
     status_code=202,
     responses=_ACCEPTED,
     openapi_extra={"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}},
 )
 async def compile_model(
-    name: NameOf, key: _KeyOf, exchange: ExchangeOf, service: ServiceOf, request: Request, response: Response
+    name: NameOf,
+    key: _KeyOf,
+    exchange: ExchangeOf,
+    service: ServiceOf,
+    request: Request,
+    response: Response,
+    default: DefaultOf = None,
 ) -> bodies.JobStatus:
     """A job that compiles an ONNX model, stores it as the next version and loads it."""
     check_model_name(name)
@@ -127,7 +133,7 @@ async def compile_model(
                 "The form has no field model, or it is empty; send the ONNX file as -F model=@model.onnx."
             )
         options = await asyncio.to_thread(_read_options, folder / _OPTIONS_FILE)
-        job = await service.jobs.submit_compile(name, folder, options, key)
+        job = await service.jobs.submit_compile(name, folder, options, default, key)
     return _accepted(job, request, response)
 
 
@@ -180,6 +186,12 @@ async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None)
     return await tensor_reply(
         fields, outputs, lambda name: options.outputs[name] if binary is None else binary
     )
+
+
+@router.delete("/v2/jobs/{id}/result", dependencies=[changes(body=False)])
+async def delete_result(id: _IdOf, service: ServiceOf) -> bodies.JobStatus:
+    """Frees a finished job's result. The job and its idempotency key stay until they expire."""
+    return _describe(await service.jobs.delete_result(id))
 
 
 @router.delete("/v2/jobs/{id}", dependencies=[changes(body=False)])

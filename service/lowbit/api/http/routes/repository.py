@@ -3,7 +3,7 @@
 import os
 from typing import Annotated
 
-from fastapi import Path, Response
+from fastapi import Path, Query, Response
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 from starlette.background import BackgroundTask
@@ -30,6 +30,11 @@ MODEL_PATH = "/v2/repository/models/{name}"
 _READ_BYTES = 1 << 20
 _BYTES = {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}}
 
+_DEFAULT = (
+    "`false` stages the version: it answers only by its number. `true` makes it the default, even past a pin."
+    " Left out, it is staged if it would break the callers of the present default."
+)
+DefaultOf = Annotated[bool | None, Query(description=_DEFAULT)]
 _VersionOf = Annotated[str, Path(examples=["1"])]
 
 
@@ -62,22 +67,26 @@ async def load(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelV
     openapi_extra=schemas.optional_body(ChangeRequest, {"parameters": {}}),
 )
 async def unload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> ModelVersions:
-    """Stops serving one `version`, or all, until a load. Answers once they have drained."""
+    """Stops serving one `version`, or all, until a load. Accepted requests and jobs still finish."""
     await service.repository.unload(name, await _read_version(exchange))
     return _versions(service.registry, name)
 
 
 @router.put(
-    MODEL_PATH, dependencies=[changes()], openapi_extra={"requestBody": {"required": True, "content": _BYTES}}
+    MODEL_PATH,
+    dependencies=[changes("default")],
+    openapi_extra={"requestBody": {"required": True, "content": _BYTES}},
 )
-async def upload(name: NameOf, exchange: ExchangeOf, service: ServiceOf) -> IndexEntry:
+async def upload(
+    name: NameOf, exchange: ExchangeOf, service: ServiceOf, default: DefaultOf = None
+) -> IndexEntry:
     """Stores a bundle as the next version, and answers once it is warm. The same bytes keep their version."""
     check_model_name(name)
     exchange.expect_upload()
     async with service.staging.folder() as folder:
-        staged = folder / f"{name}.lowbit"
-        await receive_file(exchange, staged)
-        version = await service.repository.add(name, staged)
+        path = folder / f"{name}.lowbit"
+        await receive_file(exchange, path)
+        version, _ = await service.repository.add(name, path, default)
     listing = await service.repository.list_one(name)
     return IndexEntry(**repository.index_entry(service.registry, listing, version))
 
@@ -121,10 +130,10 @@ def _path_version(text: str) -> int:
 
 
 def _versions(registry: Registry, name: str) -> ModelVersions:
-    default = registry.default_version(name)
+    default = registry.defaults.get(name)
     return ModelVersions(
         name=name,
         versions=[str(model.version) for model in registry.models(name)],
         default_version=None if default is None else str(default),
-        pinned=name in registry.pins,
+        pinned=registry.pinned(name) is not None,
     )

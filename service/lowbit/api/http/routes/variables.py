@@ -27,7 +27,10 @@ from lowbit.formats.casts.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
 from lowbit.formats.int4 import Int4
 from lowbit.formats.int8 import Int8
 from lowbit.serving.datatypes import DATATYPES
+from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.models.variables import COMPILED
 from lowbit.serving.settings import Bytes
+from lowbit.serving.telemetry.audit import log_change
 
 router = make_router("variables", Role.ADMIN)
 
@@ -43,7 +46,7 @@ _EXAMPLE = {"name": "x", "shape": [3, 3]}
 async def list_variables(model: ModelOf) -> Variables:
     variables = model.variables
     return Variables(
-        variables=[_describe(spec, variables.is_modified(name)) for name, spec in variables.specs.items()]
+        variables=[_describe(spec, variables.revision(name)) for name, spec in variables.specs.items()]
     )
 
 
@@ -103,9 +106,10 @@ async def write_variable(
     tensors = await decode_tensors(envelope)
     value = Value({"x": tensors[spec.name]} if list(tensors) == [spec.name] else tensors, log2_scale)
     async with service.staging.folder() as scratch:
-        await model.variables.write(spec, value, scratch)
+        revision = await model.variables.write(spec, value, scratch)
+    _log_change("write_variable", model, spec, revision)
     await service.registry.refresh_variables(model.name, model.bundle.digest)
-    return _describe(spec, modified=True)
+    return _describe(spec, revision)
 
 
 @model_route(router, "DELETE", _ONE, dependencies=[changes(body=False)])
@@ -113,8 +117,9 @@ async def reset_variable(model: ModelOf, variable: _VariableOf, service: Service
     """Goes back to the compiled value."""
     spec = model.variables.spec(variable)
     await model.variables.reset(spec)
+    _log_change("reset_variable", model, spec, COMPILED)
     await service.registry.refresh_variables(model.name, model.bundle.digest)
-    return _describe(spec, modified=False)
+    return _describe(spec, COMPILED)
 
 
 def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
@@ -135,14 +140,20 @@ def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
     return None if log2_scale is None else checked_log2_scale(log2_scale)
 
 
-def _describe(spec: VariableSpec, modified: bool) -> Variable:
+def _log_change(event: str, model: ServedModel, spec: VariableSpec, revision: str) -> None:
+    message = f"Set variable {spec.name!r} of {model.label} to revision {revision}"
+    log_change(event, message, model.name, model.version, variable=spec.name, revision=revision)
+
+
+def _describe(spec: VariableSpec, revision: str) -> Variable:
     return Variable(
         name=spec.name,
         format=spec.format,
         shape=list(spec.shape),
         placement=spec.placement,
         group_size=spec.group_size or None,
-        modified=modified,
+        modified=revision != COMPILED,
+        revision=revision,
         tensors=[
             schemas.TensorMetadata(name=name, datatype=DATATYPES[dtype], shape=list(shape))
             for name, (dtype, shape) in tensor_forms(spec).items()

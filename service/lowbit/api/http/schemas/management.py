@@ -28,9 +28,7 @@ class JobStatus(BaseModel):
     created_at: datetime
     started_at: datetime | None
     finished_at: datetime | None
-    expires_at: datetime | None = Field(
-        description="When a finished job and its result are deleted, at the latest."
-    )
+    expires_at: datetime | None = Field(description="When a finished job and its result are deleted.")
     progress: Progress | None = Field(description="Of a running compile.")
     error: JobError | None
 
@@ -51,6 +49,7 @@ class IndexEntry(BaseModel):
     reason: str = Field(description="Why it is unavailable, or why its latest file did not load; or empty.")
     default: bool = Field(description="It takes the requests that name no version.")
     pinned: bool
+    staged: str | None = Field(description="Why it answers only by its number; null unless it is staged.")
     uploaded: bool = Field(description="It is in the data folder, and so can be deleted.")
     digest: str | None = Field(description="Null unless it is loaded, as are precision and size_bytes.")
     precision: str | None
@@ -77,6 +76,7 @@ class Variable(BaseModel):
     placement: Placement
     group_size: int | None = Field(description="For int4.")
     modified: bool = Field(description="It holds a written value, not the compiled one.")
+    revision: str = Field(description="Names this write of the value, or is `compiled`.")
     tensors: list[TensorMetadata] = Field(description="What a read returns.")
 
 

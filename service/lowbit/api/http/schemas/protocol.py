@@ -154,6 +154,7 @@ def job_result_responses() -> dict[int | str, dict[str, Any]]:
         ["model_name", "model_version", "report"],
         model_name=_TEXT,
         model_version=_TEXT,
+        staged={"type": ["string", "null"]},
         report={"type": "object"},
     )
     content = _content({"anyOf": [_RESPONSE, compiled]}, RESPONSE_EXAMPLE)

@@ -34,7 +34,7 @@ class Row {
     const sample = this.#record(statistics, seconds);
     const recent = statistics?.latency_ms.request ?? {};
     this.#fill({
-      default: entry.pinned ? "pinned" : entry.default ? "default" : "",
+      default: entry.pinned ? "pinned" : entry.default ? "default" : entry.staged ? "staged" : "",
       state: entry.state.toLowerCase(),
       reason: entry.reason,
       precision: entry.precision ?? "–",

@@ -1,6 +1,8 @@
 """Blocking connections and transactions, which hide the differences between SQLite and PostgreSQL."""
 
 import contextlib
+import shutil
+import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -12,8 +14,11 @@ import sqlalchemy as sql
 from lowbit.errors import LowbitError
 from lowbit.serving.errors import NotReadyError, StorageError
 from lowbit.serving.jobs.db import schema
+from lowbit.serving.storage.files import storing
 
 _SCHEMA_LOCK = int.from_bytes(b"lowbit")
+_OLDEST_SQLITE = (3, 35)  # for RETURNING
+_SPARE_DISK_BYTES = 256 << 10  # for leases and failures, once nothing larger fits
 _SQLITE_BUSY_SECONDS = 30
 _SQLITE_PRAGMAS = (
     "auto_vacuum = FULL",
@@ -24,6 +29,7 @@ _SQLITE_PRAGMAS = (
 )
 # Unless the URL says otherwise. Without them, a host that has vanished holds a thread for many minutes.
 _POSTGRES_DEFAULTS = {"connect_timeout": "5", "keepalives_idle": "10", "tcp_user_timeout": "20000"}
+_POSTGRES_TOO_LARGE = ("53100", "53200", "54000")  # for its disk, its memory, or a limit of its own
 _POSTGRES_CLOCK = sql.text("SELECT CAST(EXTRACT(EPOCH FROM clock_timestamp()) AS double precision)")
 
 
@@ -64,6 +70,32 @@ class Database:
             yield connection
             connection.commit()
 
+    def check_disk(self, size_bytes: int) -> None:
+        """Raises unless SQLite has room for this much more, twice: it writes its log first.
+
+        Data that fits in the log alone would be accepted, and then leave no room for any other write.
+        """
+        if self._file is None or not size_bytes:
+            return
+        needed = 2 * size_bytes + _SPARE_DISK_BYTES
+        with storing("a job"):
+            log = self._file.with_name(f"{self._file.name}-wal")
+            log_bytes = log.stat().st_size if log.exists() else 0
+            if shutil.disk_usage(self._file.parent).free >= needed + log_bytes:
+                return
+            self.empty_log()
+            if (free := shutil.disk_usage(self._file.parent).free) < needed:
+                raise StorageError(
+                    f"Storing {size_bytes} bytes needs {needed} free in the data folder, which has {free};"
+                    " make room there."
+                )
+
+    def empty_log(self) -> None:
+        """Gives back the space of SQLite's log, which keeps the size of even a failed write."""
+        if self._file:
+            with contextlib.suppress(StorageError), self._write_turn, self.reading() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def now(self, connection: sql.Connection) -> float:
         """The database's time, so that the replicas' own clocks need not agree."""
         return time.time() if self._file else float(connection.execute(_POSTGRES_CLOCK).scalar_one())
@@ -77,10 +109,17 @@ class Database:
             return StorageError(
                 f"Cannot use {self._file.name} in the data folder ({cause}); make room, or check that file."
             )
+        if getattr(error.orig, "sqlstate", None) in _POSTGRES_TOO_LARGE:
+            return StorageError(f"The job database has no room ({cause}); make room there.")
         return NotReadyError(f"Cannot use the job database ({cause}); retry shortly, or check --jobs-db.")
 
 
 def _sqlite(path: Path) -> sql.Engine:
+    if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
+        raise NotReadyError(
+            f"Jobs need SQLite {'.'.join(map(str, _OLDEST_SQLITE))} or later, and this Python has"
+            f" {sqlite3.sqlite_version}; use a Python with a newer one, or PostgreSQL with --jobs-db."
+        )
     url = sql.URL.create("sqlite", database=str(path))
     options = {"timeout": _SQLITE_BUSY_SECONDS, "isolation_level": None}  # ``writing`` begins transactions
     engine = sql.create_engine(url, connect_args=options, hide_parameters=True)

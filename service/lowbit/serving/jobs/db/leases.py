@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import sqlalchemy as sql
 
-from lowbit.serving.errors import ConflictError, WorkerCrashError
+from lowbit.serving.errors import ConflictError, StorageError, WorkerCrashError
 from lowbit.serving.jobs.db.database import Database
 from lowbit.serving.jobs.db.schema import jobs, offers
 from lowbit.serving.jobs.db.store import IS_UNFINISHED, JOB_COLUMNS, JobStore, read_pieces
@@ -18,6 +18,7 @@ from lowbit.serving.settings import JobSettings
 LEASES_UNTIL_STRANDED = 3
 _MOST_LOST_LEASES = 5
 _ROWS_AT_ONCE = 1000
+_SMALL_RESULT_BYTES = 64 << 10
 
 _QUEUED_AGAIN = {
     "state": "queued",
@@ -45,7 +46,8 @@ class LeasingStore(JobStore):
     def backlogs(self) -> list[Backlog]:
         """Counts each target's unfinished jobs. The target with the oldest job comes first."""
         counts = [sql.func.count().filter(jobs.c.state == state) for state in ("queued", "running")]
-        query = sql.select(jobs.c.target, jobs.c.model_name, *counts).where(IS_UNFINISHED)
+        version = sql.func.min(jobs.c.model_version)
+        query = sql.select(jobs.c.target, jobs.c.model_name, version, *counts).where(IS_UNFINISHED)
         query = query.group_by(jobs.c.target, jobs.c.model_name).order_by(sql.func.min(jobs.c.number))
         with self.database.reading() as connection:
             return [Backlog(*row) for row in connection.execute(query)]
@@ -54,6 +56,8 @@ class LeasingStore(JobStore):
         """Leases the oldest queued jobs. The last one may take their total past ``max_bytes``."""
         oldest = _some((jobs.c.state == "queued") & (jobs.c.target == target)).add_columns(jobs.c.size_bytes)
         with self.database.writing() as connection:
+            if "/" in target and not self.quota.may_start(connection, target.partition("/")[0]):
+                return []
             numbers = _first_to_reach(
                 max_bytes, connection.execute(oldest.order_by(jobs.c.number).limit(max_jobs))
             )
@@ -85,15 +89,30 @@ class LeasingStore(JobStore):
         with self.database.writing() as connection:
             return bool(connection.execute(jobs.update().where(_held(claim)).values(sealed=True)).rowcount)
 
-    def settle(self, outcomes: Mapping[Claim, Outcome]) -> list[Claim]:
-        """Stores the outcomes. Returns the claims whose jobs this finished."""
+    def settle(self, outcomes: dict[Claim, Outcome]) -> list[Claim]:
+        """Stores the outcomes. Returns the claims whose jobs this finished.
+
+        A result that does not fit fails its own job alone: its entry in ``outcomes`` becomes that failure.
+        """
+        try:
+            return self._settle(outcomes)
+        except StorageError:
+            self.database.empty_log()
         finished = []
-        with self.database.writing() as connection:
-            for claim, outcome in sorted(outcomes.items(), key=lambda pair: pair[0].job.number):
-                if outcome.state == "queued":
-                    connection.execute(jobs.update().where(_held(claim)).values(_QUEUED_AGAIN))
-                elif self.finish(connection, _held(claim), outcome):
-                    finished.append(claim)
+        for claim, outcome in sorted(outcomes.items(), key=lambda pair: len(pair[1].result)):
+            try:
+                finished += self._settle({claim: outcome})
+            except StorageError as error:
+                if not outcome.result:
+                    raise
+                self.database.empty_log()
+                message = f"The job's result of {len(outcome.result)} bytes could not be stored. {error}"
+                failure = Outcome("failed", b"", outcome.model_version, error.code, message)
+                # If even the failure cannot be stored, a small result waits for the store to come back.
+                if len(outcome.result) > _SMALL_RESULT_BYTES:
+                    outcomes[claim] = failure
+                finished += self._settle({claim: failure})
+                outcomes[claim] = failure
         return finished
 
     def recover(self, offered: Collection[str], lacking: Collection[str]) -> None:
@@ -118,28 +137,24 @@ class LeasingStore(JobStore):
                 )
 
     def purge(self) -> bool:
-        """Deletes old offers, expired jobs, and those past --max-results-bytes. True if more may be left."""
+        """Deletes old offers and expired jobs. True if more may be left."""
         with self.database.writing() as connection:
             now = self.database.now(connection)
             long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
             connection.execute(offers.delete().where(offers.c.made_at < long_ago))
             expired = jobs.c.number.in_(_some(jobs.c.expires_at <= now))
-            if connection.execute(jobs.delete().where(expired)).rowcount == _ROWS_AT_ONCE:
-                return True
-            return self._make_room(connection)
+            return connection.execute(jobs.delete().where(expired)).rowcount == _ROWS_AT_ONCE
 
-    def _make_room(self, connection: sql.Connection) -> bool:
-        """Deletes the oldest results past the limit. The newest stays, whatever its size."""
-        finished = jobs.c.expires_at.is_not(None)
-        totals = sql.select(sql.func.sum(jobs.c.size_bytes), sql.func.max(jobs.c.expires_at)).where(finished)
-        size_bytes, newest = connection.execute(totals).one()
-        excess_bytes = (size_bytes or 0) - self.settings.max_results_bytes
-        if excess_bytes <= 0:
-            return False
-        oldest = _some(jobs.c.expires_at < newest).add_columns(jobs.c.size_bytes).order_by(jobs.c.expires_at)
-        numbers = _first_to_reach(excess_bytes, connection.execute(oldest))
-        connection.execute(jobs.delete().where(jobs.c.number.in_(numbers)))
-        return len(numbers) == _ROWS_AT_ONCE
+    def _settle(self, outcomes: Mapping[Claim, Outcome]) -> list[Claim]:
+        self.database.check_disk(sum(len(outcome.result) for outcome in outcomes.values()))
+        finished = []
+        with self.database.writing() as connection:
+            for claim, outcome in sorted(outcomes.items(), key=lambda pair: pair[0].job.number):
+                if outcome.state == "queued":
+                    connection.execute(jobs.update().where(_held(claim)).values(_QUEUED_AGAIN))
+                elif self.finish(connection, _held(claim), outcome):
+                    finished.append(claim)
+        return finished
 
 
 def _first_to_reach(total_bytes: int, numbers_and_sizes: Iterable[Sequence[int]]) -> list[int]:

@@ -6,8 +6,9 @@ from typing import Any
 
 import sqlalchemy as sql
 
-from lowbit.serving.errors import ConflictError, JobNotFoundError, QueueFullError
+from lowbit.serving.errors import ConflictError, JobNotFoundError, NotFoundError, QueueFullError, StorageError
 from lowbit.serving.jobs.db.database import Database
+from lowbit.serving.jobs.db.quota import ResultQuota
 from lowbit.serving.jobs.db.schema import jobs, pieces
 from lowbit.serving.jobs.records import UNFINISHED, Job, NewJob, Outcome, State
 from lowbit.serving.settings import JobSettings
@@ -24,13 +25,21 @@ class JobStore:
     def __init__(self, database: Database, settings: JobSettings) -> None:
         self.database = database
         self.settings = settings
+        self.quota = ResultQuota(settings.max_results_bytes)
 
     def add(self, new: NewJob, payload: bytes) -> Job:
         """The new job, or the earlier one that has its idempotency key."""
         try:
+            self.database.check_disk(len(payload))
             return self._add(new, payload)
         except sql.exc.IntegrityError:  # another connection has just stored that key
             return self._add(new, payload)
+        except StorageError:
+            self.database.empty_log()
+            with self.database.reading() as connection:  # a repeat needs no room
+                if earlier := self._with_key(connection, new):
+                    return earlier
+            raise
 
     def find(self, job_id: str) -> Job:
         with self.database.reading() as connection:
@@ -39,8 +48,18 @@ class JobStore:
     def read_result(self, job: Job) -> bytes:
         with self.database.reading() as connection:
             if not (result := read_pieces(connection, [job.number])[job.number]):
-                raise JobNotFoundError  # it has just expired
+                self._find(connection, job.id)  # it may have just expired
+                raise NotFoundError("The job's result has been deleted; submit it again under a new key.")
             return result
+
+    def delete_result(self, job: Job) -> None:
+        """Frees a succeeded job's result. The job and its idempotency key stay until they expire."""
+        with self.database.writing() as connection:
+            if connection.execute(pieces.delete().where(pieces.c.job == job.number)).rowcount:
+                connection.execute(
+                    jobs.update().where(jobs.c.number == job.number).values(size_bytes=_ROW_BYTES)
+                )
+                self.quota.charge(job.model_name, _ROW_BYTES - job.size_bytes)
 
     def page(self, model_name: str | None, state: State | None, before: int | None, limit: int) -> list[Job]:
         query = sql.select(*JOB_COLUMNS).order_by(jobs.c.number.desc()).limit(limit)
@@ -64,6 +83,10 @@ class JobStore:
         with self.database.reading() as connection:
             return connection.scalar(query) is not None
 
+    def unfinished_targets(self) -> set[str]:
+        with self.database.reading() as connection:
+            return set(connection.scalars(sql.select(jobs.c.target).where(IS_UNFINISHED).distinct()))
+
     def cancel(self, job_id: str) -> Job:
         with self.database.writing() as connection:
             self.finish(connection, (jobs.c.id == job_id) & ~jobs.c.sealed, Outcome("cancelled"))
@@ -83,17 +106,20 @@ class JobStore:
         }
         if outcome.model_version is not None:
             values["model_version"] = outcome.model_version
-        ending = jobs.update().where(which, IS_UNFINISHED).values(values).returning(jobs.c.number)
-        numbers = connection.scalars(ending).all()
-        for number in numbers:
+        ending = jobs.update().where(which, IS_UNFINISHED).values(values)
+        ended = connection.execute(ending.returning(jobs.c.number, jobs.c.model_name)).all()
+        for number, model_name in ended:
             connection.execute(pieces.delete().where(pieces.c.job == number))
             _write_pieces(connection, number, outcome.result)
-        return len(numbers)
+            self.quota.charge(model_name, values["size_bytes"])
+        return len(ended)
 
     def _add(self, new: NewJob, payload: bytes) -> Job:
         with self.database.writing() as connection:
-            if new.idempotency_key is not None and (earlier := self._with_key(connection, new)):
+            if earlier := self._with_key(connection, new):
                 return earlier
+            if new.idempotency_key is not None:
+                connection.execute(jobs.delete().where(_same_key(new), ~self._unexpired(connection)))
             self._check_room(connection, new)
             values = {**vars(new), "state": "queued", "created_at": self.database.now(connection)}
             job = Job(*connection.execute(jobs.insert().returning(*JOB_COLUMNS), values).one())
@@ -101,9 +127,12 @@ class JobStore:
             return job
 
     def _with_key(self, connection: sql.Connection, new: NewJob) -> Job | None:
-        same_key = (jobs.c.model_name == new.model_name) & (jobs.c.idempotency_key == new.idempotency_key)
-        connection.execute(jobs.delete().where(same_key, ~self._unexpired(connection)))
-        row = connection.execute(sql.select(jobs.c.fingerprint, *JOB_COLUMNS).where(same_key)).first()
+        if new.idempotency_key is None:
+            return None
+        query = sql.select(jobs.c.fingerprint, *JOB_COLUMNS).where(
+            _same_key(new), self._unexpired(connection)
+        )
+        row = connection.execute(query).first()
         if row is not None and row.fingerprint != new.fingerprint:
             raise ConflictError(
                 "This Idempotency-Key was used for a different request; give each request its own key."
@@ -125,6 +154,8 @@ class JobStore:
                 f"The model already has {size_bytes} bytes of unfinished jobs; retry shortly, or raise"
                 " --max-jobs-bytes."
             )
+        if new.kind == "infer":
+            self.quota.check_new_job(connection, new.model_name)
 
     def _find(self, connection: sql.Connection, job_id: str) -> Job:
         query = sql.select(*JOB_COLUMNS).where(jobs.c.id == job_id, self._unexpired(connection))
@@ -134,6 +165,10 @@ class JobStore:
 
     def _unexpired(self, connection: sql.Connection) -> sql.ColumnElement[bool]:
         return jobs.c.expires_at.is_(None) | (jobs.c.expires_at > self.database.now(connection))
+
+
+def _same_key(new: NewJob) -> sql.ColumnElement[bool]:
+    return (jobs.c.model_name == new.model_name) & (jobs.c.idempotency_key == new.idempotency_key)
 
 
 def read_pieces(connection: sql.Connection, numbers: Collection[int]) -> dict[int, bytes]:
