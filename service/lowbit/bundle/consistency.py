@@ -16,6 +16,7 @@ from lowbit.bundle.manifest import (
     VariableSpec,
 )
 from lowbit.bundle.samples import MOST_SYNTHETIC_VALUES
+from lowbit.bundle.task import TOKEN_INPUTS, TOKENIZER_MEMBER, TaskSpec
 from lowbit.bundle.variables import stored_bytes, weight_format
 from lowbit.errors import InvalidInputError
 
@@ -37,10 +38,19 @@ def contradictions(manifest: Manifest) -> Iterator[str]:
         set(manifest.samples) != set(inputs) or not all(map(_is_valid_recipe, manifest.samples.values()))
     ):
         yield "its recipes for synthetic inputs do not suit its inputs"
+    if manifest.task and not _suits_task(manifest, manifest.task):
+        yield "its inputs, outputs or members do not suit its task"
     for spec in manifest.variables:
         member = manifest.members.get(spec.member)
         if not (member and _is_storable(spec) and stored_bytes(spec) == member.size_bytes):
             yield f"variable {spec.name!r} does not have its stated format and shape"
+
+
+def _suits_task(manifest: Manifest, task: TaskSpec) -> bool:
+    inputs = {spec.name for spec in manifest.inputs}
+    takes_tokens = {"input_ids"} <= inputs <= set(TOKEN_INPUTS) and TOKENIZER_MEMBER in manifest.members
+    gives_rows = len(manifest.outputs) == 1 and manifest.outputs[0].accepts((1, task.width))
+    return gives_rows and (takes_tokens if task.text else len(inputs) == 1)
 
 
 def _is_valid_recipe(sample: SampleSpec) -> bool:

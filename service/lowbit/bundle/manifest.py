@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 import msgspec
 import numpy as np
 
+from lowbit.bundle.task import TaskSpec
+
 FORMAT_VERSION = 2
 
 MANIFEST_MEMBER = "manifest.json"
@@ -100,4 +102,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     samples: dict[str, SampleSpec] = {}
     """For each input. Empty when no synthetic input would run."""
     variables: tuple[VariableSpec, ...] = ()
+    task: TaskSpec | None = None
+    """For a model that takes text or images."""
     members: dict[str, Checksum] = {}

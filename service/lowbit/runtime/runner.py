@@ -1,8 +1,9 @@
 """Runs a bundle in the caller's process."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,8 +11,13 @@ from numpy.typing import ArrayLike
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.signature import check_feeds, check_names
+from lowbit.bundle.task import TaskKind
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.session import Session
+from lowbit.tasks import answers, calls
+from lowbit.tasks.calls import RawInput
+from lowbit.tasks.inputs import check_count, make_inputs, require_task
+from lowbit.tasks.model import Task, TaskModel
 
 _MOST_THREADS = 1024
 
@@ -29,6 +35,7 @@ class Runner:
         bundle = open_bundle(bundle_path)
         self._manifest = bundle.manifest
         self._session = Session(bundle, int(threads))
+        self._task = Task.of(bundle)
         self._queue = ThreadPoolExecutor(1, thread_name_prefix="lowbit-runner")
 
     @property
@@ -40,6 +47,52 @@ class Runner:
     def outputs(self) -> tuple[TensorSpec, ...]:
         return self._manifest.outputs
 
+    @property
+    def task(self) -> TaskKind | None:
+        """Which of ``embed``, ``rerank`` and ``classify`` the model does. None if it takes only tensors."""
+        return self._manifest.task.kind if self._manifest.task else None
+
+    def embed(
+        self,
+        inputs: RawInput | Iterable[RawInput],
+        *,
+        dimensions: int | None = None,
+        truncate: bool = False,
+        prompt_name: str | None = None,
+    ) -> np.ndarray:
+        """A float32 row for each text or image, or one vector for a single input.
+
+        An image is a path or the bytes of a file. A text past the model's limit is refused, unless
+        ``truncate`` is set. ``dimensions`` keeps the start of each vector, and normalizes it again.
+        """
+        task = require_task(self._manifest.task, "embed")
+        check_count("dimensions", dimensions, task.width)
+        items, is_single = calls.as_items(task, inputs, "inputs")
+        checked = make_inputs(task, items, truncate=truncate, prompt_name=prompt_name)
+        vectors = answers.shortened(calls.answer(self._task_model, task, checked), dimensions)
+        return vectors[0] if is_single else vectors
+
+    def rerank(self, query: str, documents: Iterable[str]) -> np.ndarray:
+        """Each document's relevance from 0 to 1, in the order given. A long document is cut to fit."""
+        task = require_task(self._manifest.task, "rerank")
+        checked = make_inputs(task, calls.as_items(task, documents, "documents")[0], query=query)
+        return answers.relevance(task, calls.answer(self._task_model, task, checked))
+
+    def classify(
+        self,
+        inputs: RawInput | Iterable[RawInput | Sequence[str]],
+        *,
+        top_k: int | None = None,
+        truncate: bool = False,
+    ) -> answers.Classification:
+        """``labels`` and ``scores``, best first, with a row for each text, pair of texts or image."""
+        task = require_task(self._manifest.task, "classify")
+        check_count("top_k", top_k)
+        items, is_single = calls.as_items(task, inputs, "inputs")
+        logits = calls.answer(self._task_model, task, make_inputs(task, items, truncate=truncate))
+        best = answers.best_labels(task, logits, top_k)
+        return answers.Classification(best.labels[0], best.scores[0]) if is_single else best
+
     def run(self, feeds: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """Arrays must have the inputs' own types. Lists and Python numbers are converted."""
         return self._run(self._checked(feeds))
@@ -48,6 +101,11 @@ class Runner:
         """Queues a run on a copy of the feeds. Runs finish in the order in which they were submitted."""
         copies = {name: value.copy() for name, value in self._checked(feeds).items()}
         return self._queue.submit(self._run, copies)
+
+    @cached_property
+    def _task_model(self) -> TaskModel:
+        assert self._task is not None
+        return TaskModel(self._task, self._manifest, self._session.run)
 
     def _run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._session.run(feeds)

@@ -67,7 +67,7 @@ def test_the_hub_gives_the_model_and_its_data(tmp_path, snapshot, monkeypatch, r
 @pytest.mark.parametrize(
     ("address", "message"),
     [
-        ("hf://owner/repo", "hf://OWNER/REPO/PATH.onnx"),
+        ("hf://owner", "hf://OWNER/REPO/PATH.onnx"),
         ("hf://owner/repo/m.onnx", r"Cannot download m.onnx from owner/repo \(offline\)"),
     ],
 )

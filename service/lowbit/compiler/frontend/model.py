@@ -11,6 +11,7 @@ from lowbit.compiler.frontend import interface
 from lowbit.compiler.frontend.source import Source, as_model_error
 from lowbit.compiler.serialize import Run, load
 from lowbit.runtime.batching import Tensors
+from lowbit.tasks.model import Task
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class FloatModel:
     source_bytes: int
     passes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    task: Task | None = None
 
     def load(self) -> Run:
         with as_model_error():
@@ -39,4 +41,5 @@ def prepare(source: Source, shapes: Mapping[str, tuple[int, ...]], variables: It
     inputs = interface.tensor_specs(model.graph.inputs, "input")
     outputs = interface.tensor_specs(model.graph.outputs, "output")
     interface.forget_doubtful_sizes(model)
-    return FloatModel(model, inputs, outputs, interface.lift_variables(model, variables), source.size_bytes)
+    values = interface.lift_variables(model, variables)
+    return FloatModel(model, inputs, outputs, values, source.size_bytes, task=source.task)

@@ -16,6 +16,7 @@ from lowbit.compiler.frontend import hub
 from lowbit.compiler.frontend.interface import check_tensors_only
 from lowbit.compiler.serialize import tensor_over
 from lowbit.errors import InvalidInputError, LowbitError, ModelError
+from lowbit.tasks.model import Task
 
 SourceLike = str | os.PathLike[str] | onnx.ModelProto
 
@@ -33,6 +34,7 @@ class Source:
     size_bytes: int
     paths: tuple[Path, ...]
     """The files that it was read from."""
+    task: Task | None = None
 
 
 def load_source(source: SourceLike) -> Source:
