@@ -13,7 +13,7 @@ BUILT_FROM := pyproject.toml service/lowbit/kernels/CMakeLists.txt $(shell find 
 MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run
-.PHONY: run install lint test test-slow test-postgres test-browser test-models test-install test-native \
+.PHONY: run install protos lint test test-slow test-postgres test-browser test-models test-install test-native \
 	test-lowest test-deploy conformance soak accuracy bench-prepare bench bench-serving bench-overload bench-request-path clean
 
 $(BIN)/python:
@@ -51,6 +51,9 @@ run: models/conv-gelu.lowbit models/matmul-add.lowbit models/int4-linear.lowbit
 models/matmul-add.lowbit: SHAPE := --channels 1 --rows 2 --depth 2 --columns 2
 models/%.lowbit: | .venv/installed
 	$(BIN)/lowbit example $* $(SHAPE) -o $@
+
+protos: .venv/installed-dev
+	$(BIN)/python tests/api/grpc/descriptors.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check

@@ -11,7 +11,7 @@ COPY service /source/service
 # Behind a proxy that re-signs TLS, add  --secret id=ca-bundle,src=FILE
 RUN --mount=type=secret,id=ca-bundle \
     if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle; fi \
-    && /opt/lowbit/bin/pip install --no-cache-dir '/source[postgres]'
+    && /opt/lowbit/bin/pip install --no-cache-dir '/source[grpc,postgres]'
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=lowbit \
@@ -25,12 +25,13 @@ COPY --chmod=644 docker/healthcheck.py /opt/lowbit/healthcheck.py
 ENV PATH=/opt/lowbit/bin:$PATH \
     HF_HOME=/tmp/huggingface \
     LOWBIT_HOST=:: \
+    LOWBIT_GRPC_PORT=8001 \
     LOWBIT_PATHS=/models \
     LOWBIT_DATA_DIR=/data
 USER 10001:10001
 WORKDIR /data
 VOLUME /data
-EXPOSE 8000
+EXPOSE 8000 8001
 HEALTHCHECK --interval=10s --timeout=5s --start-period=300s CMD ["python", "-I", "-S", "/opt/lowbit/healthcheck.py"]
 ENTRYPOINT ["lowbit"]
 CMD ["serve"]

@@ -16,7 +16,7 @@ services:
       dockerfile: docker/Dockerfile
     command: [serve, --watch]
     environment: [LOWBIT_API_KEY, LOWBIT_ADMIN_KEY]  # taken from your shell, when set there
-    ports: ["127.0.0.1:8000:8000"]
+    ports: ["127.0.0.1:8000:8000", "127.0.0.1:8001:8001"]  # HTTP and gRPC
     volumes:
       - ${LOWBIT_MODELS:-../models}:/models:ro
       - data:/data

@@ -77,7 +77,13 @@ shutdown:
 service:
   type: ClusterIP
   port: 8000
+  # null turns gRPC off.
+  grpcPort: 8001
   annotations: {}
+
+tls:
+  # A Secret with the entries tls.crt and tls.key, as cert-manager writes. With one, both ports take only TLS.
+  existingSecret: ""
 
 monitoring:
   # These two need the Prometheus Operator, and the labels that your Prometheus selects.

@@ -19,7 +19,16 @@ from lowbit.serving.service import Service
 from lowbit.serving.settings import OPTIONS, Bytes, Settings, make_settings, parse_bytes
 from lowbit.serving.telemetry.logs import configure_logging
 
-_OWNED_BY_RAY = ("host", "port", "shutdown_delay_seconds", "drain_seconds", "keep_alive_seconds")
+_OWNED_BY_RAY = (
+    "host",
+    "port",
+    "grpc_port",
+    "tls_cert_file",
+    "tls_key_file",
+    "shutdown_delay_seconds",
+    "drain_seconds",
+    "keep_alive_seconds",
+)
 _OPTIONS = {name: field for name, field in OPTIONS.items() if name not in _OWNED_BY_RAY}
 
 

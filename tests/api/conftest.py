@@ -16,5 +16,5 @@ def server(tmp_path_factory):
     (folder / "models/damaged.lowbit").write_bytes((folder / "models/scale.lowbit").read_bytes()[:5000])
     bundles.scale(folder / "models/unloadable.lowbit", graph=b"not a graph")
     bundles.scale(folder / "models/stats.lowbit")
-    with Server(folder, "models", 'odd "näme" 1.lowbit', "--workers", 1) as running:
+    with Server(folder, "models", 'odd "näme" 1.lowbit', "--workers", 1, "--grpc-port", 0) as running:
         yield running

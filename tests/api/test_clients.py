@@ -1,13 +1,12 @@
 """Stock clients work unchanged."""
 
-import asyncio
-
 import numpy as np
 import pytest
 import tritonclient.http as triton
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from support.bundles import ECHO_TYPES
+from support import kserve_client
+from support.bundles import ECHO_TYPES, extremes
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -21,17 +20,6 @@ def client(server):
 def triton_input(name, array, binary=True):
     entry = triton.InferInput(name, list(array.shape), np_to_triton_dtype(array.dtype))
     return entry.set_data_from_numpy(array, binary_data=binary)
-
-
-def extremes(dtype):
-    if dtype == "string":
-        return np.array([["", 'a,"b"]'], ["näme ☃", "NaN"]], object)
-    if dtype == "bool":
-        return np.array([[True, False], [False, True]])
-    if dtype.startswith("float"):
-        info = np.finfo(dtype)
-        return np.array([[info.min, info.max], [info.smallest_subnormal, 1 / 3]], dtype)
-    return np.array([[np.iinfo(dtype).min, np.iinfo(dtype).max], [0, np.iinfo(dtype).max - 1]], dtype)
 
 
 @pytest.mark.parametrize("mode", ["binary", "json", "mixed"])
@@ -110,25 +98,25 @@ def test_triton_extensions_that_we_lack_are_refused(client):
         client.infer("scale", [triton_input("x", X)], sequence_id=1)
 
 
-@pytest.mark.parametrize("binary", [False, True])
-def test_kserve(server, binary):
-    import httpx
-    from kserve import InferenceRESTClient, InferInput, InferRequest, RESTConfig
+def test_kserve_over_both_protocols(server):
+    every_type = {dtype: extremes(dtype) for dtype in ECHO_TYPES}
+    large = every_type | {
+        "float32": np.random.default_rng(0).standard_normal(12_500_000, np.float32)
+    }  # 50 MB
+    with kserve_client.kserve_process() as process:
 
-    def request(name):
-        entry = InferInput(name, list(X.shape), "FP32")
-        entry.set_data_from_numpy(X, binary_data=binary)
-        return InferRequest("scale", [entry], parameters={"binary_data_output": binary})
+        def infer(*arguments):
+            return process.submit(kserve_client.infer, *arguments).result()
 
-    async def call():
-        async with InferenceRESTClient(RESTConfig(protocol="v2")) as client:
-            assert await client.is_server_live(server.url) is True
-            assert await client.is_server_ready(server.url) is True
-            assert await client.is_model_ready(server.url, "scale")
-            with pytest.raises(httpx.HTTPStatusError, match="no input 'z'"):
-                await client.infer(server.url, request("z"), model_name="scale")
-            return await client.infer(server.url, request("x"), model_name="scale")
-
-    reply = asyncio.run(call())
-    assert reply.model_name == "scale"
-    np.testing.assert_array_equal(reply.get_output_by_name("y").as_numpy(), 2 * X)
+        for address in (server.url, server.grpc_address):
+            for binary in (False, True):
+                np.testing.assert_array_equal(infer(address, "scale", {"x": X}, binary)["y"], 2 * X)
+            with pytest.raises(RuntimeError, match=r"no input .?'z"):
+                infer(address, "scale", {"z": X})
+        replies = process.submit(kserve_client.unload_and_load, server.grpc_address, "echo").result()
+        assert replies == (True, False, True, "echo")
+        for feeds, binary in ((every_type, False), (large, True)):
+            outputs = infer(server.grpc_address, "echo", feeds, binary)
+            for name, x in feeds.items():
+                expected = np.vectorize(str.encode, [object])(x) if name == "string" else x
+                np.testing.assert_array_equal(outputs[f"{name}_out"], expected, strict=True)

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from lowbit.api.listeners import listen, url_of
+from lowbit.api.listeners import address_of, listen
 from lowbit.errors import InvalidInputError
 from support.server import Answer, Server
 
@@ -32,7 +32,7 @@ def test_a_name_listens_on_each_of_its_addresses_that_the_machine_has(monkeypatc
     resolve_to(monkeypatch, "::1", ABSENT, "127.0.0.1", "::1")
     with listen("name", 0) as listeners:
         port = listeners[0].getsockname()[1]
-        assert list(map(url_of, listeners)) == [f"http://127.0.0.1:{port}", f"http://[::1]:{port}"]
+        assert list(map(address_of, listeners)) == [f"127.0.0.1:{port}", f"[::1]:{port}"]
 
 
 def test_an_address_of_another_machine_is_refused():

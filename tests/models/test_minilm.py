@@ -1,19 +1,21 @@
 """MiniLM from the hub, compiled at each precision, served, and called by stock clients."""
 
-import asyncio
 import csv
 import os
+from functools import partial
 from pathlib import Path
 
-import kserve
 import numpy as np
 import onnxruntime
 import pytest
+import tritonclient.grpc
 import tritonclient.http as triton
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 import lowbit
+from support import kserve_client
+from support.grpc_client import inputs_of
 from support.server import Server
 
 pytestmark = [
@@ -74,7 +76,7 @@ def bundles(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(bundles, tmp_path_factory):
-    with Server(tmp_path_factory.mktemp("server"), bundles) as running:
+    with Server(tmp_path_factory.mktemp("server"), bundles, "--grpc-port=0") as running:
         yield running
 
 
@@ -90,32 +92,34 @@ def call_triton(server, model, feeds, binary):
     return result.as_numpy(OUTPUT)
 
 
-async def call_kserve(server, model, feeds):
-    inputs = [
-        kserve.InferInput(name, list(value.shape), "INT64", value.ravel().tolist())
-        for name, value in feeds.items()
-    ]
-    client = kserve.InferenceRESTClient(kserve.RESTConfig(protocol="v2"))
-    try:
-        response = await client.infer(server.url, kserve.InferRequest(model, inputs), model_name=model)
-    finally:
-        await client.close()
-    return response.get_output_by_name(OUTPUT).as_numpy()
+def call_triton_grpc(server, model, feeds):
+    with tritonclient.grpc.InferenceServerClient(server.grpc_address) as client:
+        return client.infer(model, inputs_of(feeds)).as_numpy(OUTPUT)
 
 
-CLIENTS = {
-    "triton-binary": lambda *request: call_triton(*request, binary=True),
-    "triton-json": lambda *request: call_triton(*request, binary=False),
-    "kserve": lambda *request: asyncio.run(call_kserve(*request)),
-}
+@pytest.fixture(
+    scope="module", params=["triton-binary", "triton-json", "triton-grpc", "kserve-json", "kserve-grpc"]
+)
+def client(request, server):
+    """A function of a model's name and its feeds."""
+    if request.param == "triton-grpc":
+        yield partial(call_triton_grpc, server)
+    elif request.param.startswith("triton"):
+        yield partial(call_triton, server, binary=request.param == "triton-binary")
+    else:
+        binary = request.param == "kserve-grpc"
+        with kserve_client.kserve_process() as process:
+            submit = partial(
+                process.submit, kserve_client.infer, server.grpc_address if binary else server.url
+            )
+            yield lambda model, feeds: submit(model, feeds, binary).result()[OUTPUT]
 
 
-@pytest.mark.parametrize("client", CLIENTS)
 @pytest.mark.parametrize("precision", LEAST_COSINE)
-def test_embeddings_stay_close_to_fp32(precision, client, server, batches, fp32_embeddings):
-    served = embed(lambda feeds: CLIENTS[client](server, precision, feeds), batches)
+def test_embeddings_stay_close_to_fp32(precision, client, batches, fp32_embeddings):
+    served = embed(partial(client, precision), batches)
     cosine = (served * fp32_embeddings).sum(axis=1).mean()
-    print(f"{precision} through {client}: mean cosine {cosine:.6f}")
+    print(f"{precision}: mean cosine {cosine:.6f}")
     assert cosine >= LEAST_COSINE[precision]
 
 

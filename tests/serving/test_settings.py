@@ -11,6 +11,7 @@ from lowbit.cli.serve import serve
 from lowbit.serving.settings import OPTIONS, make_settings
 
 NOT_NUMBERS = {"data_dir": Path("elsewhere"), "log_format": "json", "access_log": True, "watch": True}
+NOT_NUMBERS |= {"tls_cert_file": Path("tls.crt"), "tls_key_file": Path("tls.key")}
 TEXTS = ("host", "jobs_db", "api_key", "admin_key", "trusted_origins")
 VALUES = {name: 2000 + i for i, name in enumerate(OPTIONS) if name != "paths"}
 VALUES |= NOT_NUMBERS | {name: name.upper() for name in TEXTS}
@@ -42,6 +43,8 @@ def test_each_flag_and_each_variable_reaches_its_setting(parse):
 
 def test_flags_beat_variables_and_the_kubernetes_port_is_ignored(parse):
     env = {"LOWBIT_PORT": "tcp://127.0.0.1:80", "LOWBIT_THREADS": "2", "LOWBIT_WORKERS": "5"}
+    env["LOWBIT_GRPC_PORT"] = "tcp://127.0.0.1:81"
+    assert parse([], env).server.grpc_port is parse([], {"LOWBIT_GRPC_PORT": ""}).server.grpc_port is None
     settings = parse(["--workers", "3"], env | {"LOWBIT_PATHS": "a:b"})
     assert (settings.server.port, settings.workers.threads, settings.workers.workers) == (8000, 2, 3)
     assert settings.requests.max_body_bytes == 64 << 20

@@ -96,6 +96,18 @@ def echo(path):
     return _write(path, helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)]))
 
 
+def extremes(dtype):
+    """An input for ``echo``."""
+    if dtype == "string":
+        return np.array([["", 'a,"b"]'], ["näme ☃", "NaN"]], object)
+    if dtype == "bool":
+        return np.array([[True, False], [False, True]])
+    if dtype.startswith("float"):
+        info = np.finfo(dtype)
+        return np.array([[info.min, info.max], [info.smallest_subnormal, 1 / 3]], dtype)
+    return np.array([[np.iinfo(dtype).min, np.iinfo(dtype).max], [0, np.iinfo(dtype).max - 1]], dtype)
+
+
 def slow_lookup(path, batchable=True):
     """y = TABLE[index], after as many turns of a loop as the largest of ``turns``.
 

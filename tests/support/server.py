@@ -148,7 +148,7 @@ class Server:
     def __enter__(self):
         try:
             self.url = wait_for(lambda: self._announced("Listening"))["url"]
-            self.address = self.url.removeprefix("http://")
+            self.address = self.url.partition("://")[2]
             wait_for(lambda: self._announced("Ready"), seconds=120)
         except BaseException:
             self.process.kill()
@@ -162,6 +162,10 @@ class Server:
         finally:
             self.process.kill()
         assert "Traceback" not in self.log_path.read_text(), self.log_path.read_text()
+
+    @property
+    def grpc_address(self):
+        return self._announced("gRPC")["address"]
 
     def kill(self):
         """kill -9, and the wait for its children to notice."""

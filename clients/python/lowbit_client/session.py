@@ -141,9 +141,12 @@ class Session:
     def _explain(self, call: Call, url: str, cause: httpx2.RequestError) -> LowbitError:
         if not isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout):
             self._ever_connected = call.maybe_done = True
+        advice = "check the URL, and that the server is running"
+        if "CERTIFICATE_VERIFY_FAILED" in str(cause):
+            advice = "use the name in the server's certificate, and put a private CA's file in SSL_CERT_FILE"
         error = UnreachableError(
             f"No answer from {httpx2.URL(url).copy_with(userinfo=b'')} ({type(cause).__name__}: {cause});"
-            " check the URL, and that the server is running."
+            f" {advice}."
         )
         error.__cause__ = cause
         return error

@@ -31,6 +31,9 @@ Each replica would have a models volume of its own; give models.volume a source 
 {{- if not (or $values.models.volume $values.keys.admin $values.data.persistent) -}}
   {{- fail "There would be no way to get a model; set models.volume, or turn on keys.admin." -}}
 {{- end -}}
+{{- if eq (int $values.service.port) (int $values.service.grpcPort) -}}
+  {{- fail "service.port and service.grpcPort are the same; change one, or set service.grpcPort=null." -}}
+{{- end -}}
 
 {{- if include "lowbit.replicated" . -}}
   {{- with include "lowbit.disagreement" . }}{{ fail . }}{{ end -}}
@@ -46,6 +49,7 @@ Each replica would have a models volume of its own; give models.volume a source 
 {{- $owners := dict
   "host" "service" "port" "service.port" "paths" "models.volume" "watch" "models.watch"
   "data-dir" "data" "jobs-db" "jobs" "api-key" "keys" "admin-key" "keys"
+  "grpc-port" "service.grpcPort" "tls-cert-file" "tls.existingSecret" "tls-key-file" "tls.existingSecret"
   "shutdown-delay-seconds" "shutdown" "drain-seconds" "shutdown" -}}
 {{- range $option, $owner := $owners -}}
   {{- if hasKey $values.options $option -}}

@@ -1,5 +1,7 @@
 {{- include "lowbit.checkValues" . -}}
 {{- $name := include "lowbit.name" . -}}
+{{- $tls := (.Values.tls).existingSecret -}}
+{{- $scheme := ternary "HTTPS" "HTTP" (not (empty $tls)) -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -53,6 +55,10 @@ spec:
             - serve
             - --shutdown-delay-seconds={{ .Values.shutdown.delaySeconds }}
             - --drain-seconds={{ .Values.shutdown.drainSeconds }}
+            {{- if $tls }}
+            - --tls-cert-file=/tls/tls.crt
+            - --tls-key-file=/tls/tls.key
+            {{- end }}
             {{- if .Values.models.watch }}
             - --watch
             {{- end }}
@@ -84,23 +90,29 @@ spec:
               valueFrom:
                 secretKeyRef: {name: {{ .Values.jobs.existingSecret | quote }}, key: url}
             {{- end }}
+            {{- if not .Values.service.grpcPort }}
+            - {name: LOWBIT_GRPC_PORT, value: ""}  # the image sets it to 8001
+            {{- end }}
             {{- with .Values.env }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
           ports:
             - {name: http, containerPort: 8000}
+            {{- if .Values.service.grpcPort }}
+            - {name: grpc, containerPort: 8001}
+            {{- end }}
           # The server is live while its models load, and ready once they have.
           startupProbe:
-            httpGet: {path: /v2/health/live, port: http}
+            httpGet: {path: /v2/health/live, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
             failureThreshold: {{ div .Values.startupSeconds 2 }}
           livenessProbe:
-            httpGet: {path: /v2/health/live, port: http}
+            httpGet: {path: /v2/health/live, port: http, scheme: {{ $scheme }}}
             periodSeconds: 10
             timeoutSeconds: 5
             failureThreshold: 6
           readinessProbe:
-            httpGet: {path: /v2/health/ready, port: http}
+            httpGet: {path: /v2/health/ready, port: http, scheme: {{ $scheme }}}
             periodSeconds: 5
             timeoutSeconds: 5
           resources: {{- toYaml .Values.resources | nindent 12 }}
@@ -108,6 +120,9 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            {{- if $tls }}
+            - {name: tls, mountPath: /tls, readOnly: true}
+            {{- end }}
             {{- if .Values.models.volume }}
             - {name: models, mountPath: /models, readOnly: true, subPath: {{ .Values.models.subPath | quote }}}
             {{- end }}
@@ -119,6 +134,9 @@ spec:
           emptyDir: {sizeLimit: {{ .Values.data.size }}}
           {{- end }}
         - {name: tmp, emptyDir: {}}
+        {{- with $tls }}
+        - {name: tls, secret: {secretName: {{ quote . }}}}
+        {{- end }}
         {{- with .Values.models.volume }}
         - name: models
           {{- toYaml . | nindent 10 }}

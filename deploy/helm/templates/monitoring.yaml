@@ -9,7 +9,14 @@ spec:
   selector:
     matchLabels: {{- include "lowbit.serverSelector" . | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics, interval: 15s}
+    - port: http
+      path: /metrics
+      interval: 15s
+      {{- if (.Values.tls).existingSecret }}
+      # Prometheus calls each pod by an address that no certificate names, and sends no secret.
+      scheme: https
+      tlsConfig: {insecureSkipVerify: true}
+      {{- end }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

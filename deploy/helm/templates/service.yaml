@@ -12,4 +12,8 @@ spec:
   type: {{ .Values.service.type }}
   selector: {{- include "lowbit.serverSelector" . | nindent 4 }}
   ports:
-    - {name: http, port: {{ .Values.service.port }}, targetPort: http}
+    {{- $tls := (.Values.tls).existingSecret }}
+    - {name: http, port: {{ .Values.service.port }}, targetPort: http{{ if $tls }}, appProtocol: https{{ end }}}
+    {{- with .Values.service.grpcPort }}
+    - {name: grpc, port: {{ . }}, targetPort: grpc, appProtocol: {{ if $tls }}https{{ else }}kubernetes.io/h2c{{ end }}}
+    {{- end }}

@@ -13,7 +13,7 @@ _NOT_ON_THIS_MACHINE = (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT)
 
 
 @contextlib.contextmanager
-def listen(host: str, port: int) -> Iterator[list[socket.socket]]:
+def listen(host: str, port: int, flag: str = "--port") -> Iterator[list[socket.socket]]:
     """A socket for each of the host's addresses that this machine has, all on one port. IPv4 comes first."""
     with contextlib.ExitStack() as stack:
         listeners: list[socket.socket] = []
@@ -33,14 +33,14 @@ def listen(host: str, port: int) -> Iterator[list[socket.socket]]:
                 raise absence
         except (OSError, TypeError, UnicodeError) as error:
             raise InvalidInputError(
-                f"Cannot listen on {host} port {port} ({error}); choose another --host or --port."
+                f"Cannot listen on {host} port {port} ({error}); choose another --host or {flag}."
             ) from error
         yield listeners
 
 
-def url_of(listener: socket.socket) -> str:
+def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def _addresses(host: str) -> list[tuple[socket.AddressFamily, tuple[Any, ...]]]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from lowbit.errors import InvalidInputError
-from lowbit.serving.settings import OPTIONS, Bytes, ServerSettings, make_settings, parse_bytes
+from lowbit.serving.settings import OPTIONS, Bytes, make_settings, parse_bytes
 
 
 def serve(
@@ -22,7 +22,7 @@ def serve(
     ] = None,
     **options: Any,
 ) -> None:
-    """Serve bundles over HTTP, with the Open Inference Protocol."""
+    """Serve bundles over HTTP and gRPC, with the Open Inference Protocol."""
     settings = make_settings(paths=tuple(paths or ()), **options)
 
     from lowbit.api.server import run_server
@@ -30,9 +30,9 @@ def serve(
     run_server(settings)
 
 
-def _parse_port(value: str | int) -> int:
+def _parse_port(default: int | None, value: str | int) -> int | None:
     # Kubernetes sets LOWBIT_PORT=tcp://... in every pod beside a Service named lowbit.
-    return ServerSettings.port if str(value).startswith("tcp://") else int(value)
+    return default if str(value).startswith("tcp://") else int(value)
 
 
 def _parse_size(value: str | int) -> int:
@@ -46,8 +46,8 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     details: dict[str, Any] = {}
     kind: Any = field.type
     default: Any = field.default
-    if field.name == "port":
-        details = {"parser": _parse_port, "metavar": "PORT"}
+    if field.name in ("port", "grpc_port"):
+        details = {"parser": lambda value: _parse_port(field.default, value), "metavar": "PORT"}
     elif kind in (Bytes, Bytes | None):
         details = {"parser": _parse_size, "metavar": "SIZE"}
         kind = int | None

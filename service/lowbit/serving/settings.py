@@ -32,6 +32,9 @@ def _option(default: Any, meaning: str, least: float | None = None, shown: bool 
 class ServerSettings:
     host: str = _option("127.0.0.1", "Address or name to listen on; :: is every IPv4 and IPv6 address.")
     port: int = _option(8000, "Port to listen on; 0 picks a free one.", 0)
+    grpc_port: int | None = _option(None, "Port for gRPC, which is off without it; 0 picks a free one.", 0)
+    tls_cert_file: Path | None = _option(None, "A PEM certificate chain. With it, both ports take only TLS.")
+    tls_key_file: Path | None = _option(None, "The certificate's PEM private key, without a passphrase.")
     log_format: Literal["auto", "text", "json"] = _option(
         "auto", "auto is text on a terminal and JSON elsewhere."
     )
@@ -164,8 +167,11 @@ def make_settings(**options: Any) -> Settings:
         least = OPTIONS[name].metadata.get("least")
         if value is not None and least is not None and not value >= least:
             raise InvalidInputError(f"--{name.replace('_', '-')} must be at least {least}, not {value}.")
-    if options.get("port", 0) > 65535:
-        raise InvalidInputError(f"--port must be at most 65535, not {options['port']}.")
+    for flag, port in (("--port", options.get("port")), ("--grpc-port", options.get("grpc_port"))):
+        if (port or 0) > 65535:
+            raise InvalidInputError(f"{flag} must be at most 65535, not {port}.")
+    if (options.get("tls_cert_file") is None) != (options.get("tls_key_file") is None):
+        raise InvalidInputError("TLS needs both --tls-cert-file and --tls-key-file; they may name one file.")
     if "host" in options:  # an IPv6 address may be written as in a URL
         options["host"] = options["host"].removeprefix("[").removesuffix("]")
     api_key, admin_key = options.get("api_key"), options.get("admin_key")

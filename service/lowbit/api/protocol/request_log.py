@@ -45,7 +45,7 @@ def describe(error: Exception) -> str:
 def log_request(fields: dict[str, Any], seconds: float, cause: Exception | None, failed: bool) -> None:
     """``cause`` is why it did not succeed, and ``failed`` says that the server is at fault."""
     fields["duration_ms"] = round(seconds * 1e3, 3)
-    error = cause and reported_as(cause)
+    error = None if cause is None else reported_as(cause)
     if error is not None:
         fields |= {"code": error.code, "error": describe(error)}
     bug = None if error is cause else cause

@@ -1,6 +1,7 @@
 """The HTTP client of ``lowbit bench``. A fuller one would cost more than the requests that it times."""
 
 import http.client
+import ssl
 import urllib.parse
 from contextlib import closing
 from typing import Any
@@ -45,6 +46,11 @@ class Remote:
             connection.request(method, self._prefix + path, body, self._headers | headers)
             reply = connection.getresponse()
             content = reply.read()
+        except ssl.SSLCertVerificationError as error:
+            raise LowbitError(
+                f"The certificate of {self.host} is not trusted ({error.verify_message}); use the name in it,"
+                " and put a private CA's file in SSL_CERT_FILE."
+            ) from error
         except (OSError, http.client.HTTPException) as error:
             raise LowbitError(f"Cannot reach {self.host} ({error}); is the server running?") from error
         if reply.status != http.client.OK:
