@@ -1,4 +1,4 @@
-"""From JPEGs to ImageNet classes, with ResNet-50 at fp8. Each image is a job."""
+"""From JPEGs to ImageNet classes, with ResNet-50 at int8. Each image is a job."""
 
 import argparse
 import json
@@ -34,7 +34,7 @@ def main() -> None:
 
     with Client(arguments.url, os.environ.get("LOWBIT_API_KEY")) as client:
         if arguments.onnx:
-            client.compile(MODEL, arguments.onnx, precision="fp8").result()
+            client.compile(MODEL, arguments.onnx, precision="int8").result()
         jobs = [client.submit(MODEL, {"pixel_values": pixels(path)}) for path in arguments.images]
         for path, job in zip(arguments.images, jobs, strict=True):
             (logits,) = job.result(timeout=600)["logits"]

@@ -1,4 +1,4 @@
-"""From sentences to embeddings, with MiniLM at fp8. Prints how close each sentence is to the first."""
+"""From sentences to embeddings, with MiniLM at int8. Prints how close each sentence is to the first."""
 
 import argparse
 import os
@@ -48,7 +48,7 @@ def main() -> None:
     with Client(arguments.url, os.environ.get("LOWBIT_API_KEY")) as client:
         if MODEL not in {entry["name"] for entry in client.index(ready=True)}:
             onnx = hf_hub_download(REPOSITORY, "onnx/model.onnx")
-            client.compile(MODEL, onnx, precision="fp8").result()
+            client.compile(MODEL, onnx, precision="int8").result()
         embeddings = embed(client, arguments.sentences)
 
     for cosine, sentence in zip(embeddings @ embeddings[0], arguments.sentences, strict=True):
