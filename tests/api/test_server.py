@@ -64,7 +64,7 @@ def test_a_served_file_can_be_overwritten_in_place(tmp_path):
     [
         ("lowbit.cli.serve", {"numpy", "fastapi", "pydantic"}),
         ("lowbit.api.server", {"onnxruntime", "onnx", "lowbit.compiler", "sqlalchemy", "numpy.random"}),
-        ("lowbit.workers.child", {"fastapi", "starlette", "uvicorn", "pydantic", "lowbit.compiler"}),
+        ("lowbit.workers.fork_server", {"fastapi", "starlette", "uvicorn", "pydantic", "lowbit.compiler"}),
     ],
 )
 def test_a_process_imports_only_what_it_needs(module, unwanted):

@@ -97,7 +97,7 @@ def test_it_serves_a_bundle_to_the_sdk(image, serving):
     with serving() as first, Client("http://127.0.0.1:8000") as client:
         run(*image.command(health_check))
         assert_product(client.infer("linear", {"x": X}))
-        assert {process.uids().effective for process in (first, *first.children())} == {10001}
+        assert {process.uids().effective for process in (first, *first.children(recursive=True))} == {10001}
         inside = Path(f"/proc/{first.pid}/root")
         assert list((inside / "dev/shm").iterdir()) == []
         with pytest.raises(OSError, match="Read-only"):

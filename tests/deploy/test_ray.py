@@ -53,7 +53,8 @@ def workers(node):
     return [
         process
         for process in node.processes()
-        if not is_gone(process) and "lowbit.workers.child" in process.cmdline()
+        if not is_gone(process)
+        and all("lowbit.workers.fork_server" in each.cmdline() for each in (process, process.parent()))
     ]
 
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from lowbit.runtime.quota import cpu_quota
+from lowbit.runtime.quota import cpu_quota, memory_quota
 from support.files import write_files
 
 
@@ -28,3 +28,36 @@ def test_cpu_quota(tmp_path, monkeypatch, membership, files, expected):
     write_files(tmp_path, {"proc/self/cgroup": f"5:memory:/other\n{membership}\n"})
     write_files(tmp_path / "sys/fs/cgroup", files)
     assert cpu_quota(tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    ("membership", "files", "expected"),
+    [
+        ("0::/", {"memory.max": "max"}, (8192, 6144)),
+        (
+            "0::/pod/app",
+            {
+                "pod/memory.max": "2000",
+                "pod/memory.current": "1500",
+                "pod/memory.stat": "anon 900\nfile 600\nactive_file 100\ninactive_file 300\nshmem 200\n",
+                "pod/app/memory.max": "max",
+            },
+            (2000, 900),
+        ),
+        (
+            "4:memory:/docker/1f",
+            {
+                "memory/memory.limit_in_bytes": "4000\n",
+                "memory/memory.usage_in_bytes": "1000\n",
+                "memory/memory.stat": "inactive_file 1\ntotal_inactive_file 50\n",
+            },
+            (4000, 3050),
+        ),
+        ("4:memory:/", {"memory/memory.limit_in_bytes": "9223372036854771712\n"}, (8192, 6144)),
+    ],
+)
+def test_memory_quota(tmp_path, membership, files, expected):
+    meminfo = "MemTotal:       8 kB\nMemFree:        1 kB\nMemAvailable:   6 kB\n"
+    write_files(tmp_path, {"proc/self/cgroup": f"{membership}\n", "proc/meminfo": meminfo})
+    write_files(tmp_path / "sys/fs/cgroup", files)
+    assert memory_quota(tmp_path) == expected

@@ -251,4 +251,9 @@ class Server:
         return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
 
     def workers(self):
-        return [child for child in psutil.Process(self.process.pid).children() if not is_gone(child)]
+        """The workers and any compiler, without the fork server."""
+        found = []
+        for child in psutil.Process(self.process.pid).children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                found += child.children() if "lowbit.workers.fork_server" in child.cmdline() else [child]
+        return [process for process in found if not is_gone(process)]

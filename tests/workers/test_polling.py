@@ -28,7 +28,8 @@ def yields(monkeypatch):
 
 @pytest.mark.parametrize(("spare_threads", "waiting", "expected"), [(1, b"", 13), (1, b"x", 0), (0, b"", 0)])
 def test_a_worker_polls_after_lone_steps_in_a_row(yields, monkeypatch, spare_threads, waiting, expected):
-    monkeypatch.setattr(child, "Executor", lambda load: mock.Mock(reason_not_to_batch=None))
+    monkeypatch.setattr(child, "Executor", lambda *_: mock.Mock(reason_not_to_batch=None))
+    monkeypatch.setattr(child, "MemoryLimit", mock.Mock())
     monkeypatch.setattr(child, "gc", mock.Mock())
     ours, theirs = socket.socketpair()
     with ours, theirs:
@@ -47,7 +48,9 @@ def test_the_server_polls_when_the_last_answer_was_quick(yields, monkeypatch, se
 
     async def main():
         settings = WorkerSettings(threads=threads)
-        subject = dispatcher.Dispatcher(None, Batcher(None, 1, 1), settings, ModelMetrics(), set())
+        host = dispatcher.Host(mock.Mock())
+        host.memory.ordinary_bytes.return_value = 1
+        subject = dispatcher.Dispatcher(None, Batcher(None, 1, 1), settings, ModelMetrics(), host)
         for _ in range(2):
             subject.submit(Request({}, (), asyncio.Future(), 1, 60))
             for _ in range(50):

@@ -16,6 +16,11 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Non-zero status code returned while running |Status Message: "
     r"|/onnxruntime_src/\S+:\d+ (?:.*? was false\. |[\w:<>*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"
 )
+_OUT_OF_MEMORY = re.compile(r"Failed to allocate memory|bad_alloc|Could not allocate|Unable to allocate")
+
+
+class OutOfMemoryError(InferenceError):
+    """A run needed more memory than the process may have."""
 
 
 class Engine:
@@ -36,6 +41,7 @@ class Engine:
         options.add_session_config_entry("session.disable_prepacking", "0" if repack else "1")
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # Never guessed from the bytes.
+        options.add_session_config_entry("session.use_env_allocators", "1")  # If there is one; see arena.py.
         options.register_custom_ops_library(str(library_path()))
         if buffers := {name: data for name, data in self._files.items() if data.size}:
             options.add_external_initializers_from_files_in_memory(
@@ -56,6 +62,8 @@ class Engine:
         try:
             return dict(zip(names, self._session.run(names, feeds), strict=True))
         except Exception as error:
+            if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+                raise OutOfMemoryError("The model ran out of memory; send smaller inputs.") from error
             raise InferenceError(f"The model cannot run on these inputs: {_cause(error)}.") from error
 
 

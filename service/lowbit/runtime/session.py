@@ -10,9 +10,10 @@ from google.protobuf.message import DecodeError
 from lowbit.bundle.manifest import GRAPH_MEMBER, WEIGHTS_MEMBER, Manifest, TensorSpec
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
-from lowbit.errors import BundleError, ModelError
+from lowbit.errors import BundleError, InferenceError, ModelError
 from lowbit.runtime.batch_proof import reason_not_to_batch
-from lowbit.runtime.engine import Engine
+from lowbit.runtime.engine import Engine, OutOfMemoryError
+from lowbit.runtime.size_limit import SizeLimits
 
 _MOST_REPACKED_VALUES = 1 << 28  # Past 1 GiB of fp32 weights, a faster copy in each worker costs too much.
 
@@ -61,6 +62,7 @@ class Session:
             self._engine = Engine(model, files, threads, repack=repack)
         except ModelError as error:
             raise BundleError(f"{bundle.path.name} will not load. {error}") from error
+        self._size_limits = SizeLimits(bundle.manifest.inputs, bundle.manifest.batchable)
         self._compiled_values = {
             spec.name: as_feed(spec, bundle.member(spec.member)) for spec in bundle.manifest.variables
         }
@@ -72,6 +74,18 @@ class Session:
         variables: Mapping[str, np.ndarray] | None = None,
     ) -> dict[str, np.ndarray]:
         """``variables`` holds values from ``as_feed``; those left out take their compiled values."""
-        if self._compiled_values:
-            feeds = {**feeds, **self._compiled_values, **(variables or {})}
-        return self._engine.run(feeds, outputs)
+        values = self._compiled_values
+        if values:
+            values = {**values, **(variables or {})}
+            feeds = {**feeds, **values}
+        try:
+            return self._engine.run(feeds, outputs)
+        except OutOfMemoryError:
+            raise
+        except InferenceError as error:
+            message = self._size_limits.explain(
+                feeds, lambda other: self._engine.run(other | values, outputs)
+            )
+            if message is None:
+                raise
+            raise InferenceError(message) from error

@@ -4,23 +4,26 @@ import contextlib
 import gc
 import os
 import select
-import signal
 import socket
-import sys
+import struct
 import threading
 import time
 from collections.abc import Iterator
 
 from lowbit.errors import LowbitError
 from lowbit.kernels.library import helper_threads
+from lowbit.runtime.quota import memory_quota
 from lowbit.workers.executor import Executor
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
-from lowbit.workers.lifetime import exit_with_server, limit_memory
+from lowbit.workers.lifetime import exit_with_server
+from lowbit.workers.memory import MemoryLimit
 from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, Step, ToWorker, UseVariables
 
 _READ_BYTES = 96 << 10  # below the size at which malloc maps fresh pages for each call
 _HOLD_RESULTS_SECONDS = 0.001
 _SPIN_SECONDS = 0.0005
+_IDLE_SECONDS = 1
+_RELEASE_EVERY_SECONDS = 10
 
 
 class _Channel:
@@ -40,14 +43,32 @@ class _Channel:
         while not self._poll.poll(0) and time.monotonic() < until:
             os.sched_yield()
 
-    def receive(self) -> Iterator[ToWorker]:
+    def receive(self) -> Iterator[ToWorker | None]:
+        """Yields the messages, and one None each time that they pause for a second."""
         decoder = FrameDecoder[ToWorker](ToWorker)
-        while data := self._connection.recv(_READ_BYTES):
-            yield from decoder.feed(data)
-            while gap := decoder.gap():
-                if not (size_bytes := self._connection.recv_into(gap)):
-                    return
-                yield from decoder.advance(size_bytes)
+        paused = True
+        while True:
+            try:
+                if gap := decoder.gap():
+                    messages = decoder.advance(size_bytes := self._connection.recv_into(gap))
+                else:
+                    messages = decoder.feed(data := self._connection.recv(_READ_BYTES))
+                    size_bytes = len(data)
+            except BlockingIOError:
+                paused = True
+                self._set_read_timeout(0)
+                yield None
+                continue
+            if not size_bytes:
+                return
+            if paused:
+                paused = False
+                self._set_read_timeout(_IDLE_SECONDS)
+            yield from messages
+
+    def _set_read_timeout(self, seconds: int) -> None:
+        """Python's own timeout would add a system call to each read."""
+        self._connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVTIMEO, struct.pack("ll", seconds, 0))
 
 
 def _serve(channel: _Channel) -> None:
@@ -55,15 +76,19 @@ def _serve(channel: _Channel) -> None:
     load = next(messages, None)
     if not isinstance(load, Load):
         return
-    limit_memory(load.max_memory_bytes)
+    memory = MemoryLimit(load.max_memory_bytes)
     try:
-        executor = Executor(load)
+        if load.max_memory_bytes is None:
+            memory.allow(memory_quota().free_bytes)
+        executor = Executor(load, memory)
     except (LowbitError, MemoryError) as error:
+        memory.lift()
         channel.send(Failure(str(error) or "The worker ran out of memory."))
         return
+    memory.lift()
     gc.freeze()
     channel.send(Ready(executor.reason_not_to_batch))
-    idle_since = 0.0
+    idle_since = released_at = 0.0
     for message in messages:
         if isinstance(message, Step) and message.spare_threads:  # so there are CPUs to spare
             back_to_back = time.monotonic() - idle_since < 2 * _SPIN_SECONDS
@@ -77,6 +102,10 @@ def _serve(channel: _Channel) -> None:
         elif isinstance(message, UseVariables):
             executor.variables.use(message.paths)
             channel.send(Ready())
+        if message is None or time.monotonic() > released_at + _RELEASE_EVERY_SECONDS:
+            del message
+            executor.release_memory()
+            released_at = time.monotonic()
 
 
 def _run_step(executor: Executor, step: Step, channel: _Channel) -> None:
@@ -84,21 +113,15 @@ def _run_step(executor: Executor, step: Step, channel: _Channel) -> None:
     results = []
     reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
     for batch in step.batches:
-        results.append(executor.run(batch))
+        results.append(executor.run(batch, step))
         if batch is step.batches[-1] or time.monotonic() > reply_by:
             channel.send(Results(results))
             results = []
             reply_by = time.monotonic() + _HOLD_RESULTS_SECONDS
 
 
-def main() -> None:
-    # A service manager may signal every process at once, but the server must drain before we stop.
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+def main(descriptor: int) -> None:
     threading.Thread(target=exit_with_server, daemon=True).start()
-    with socket.socket(fileno=int(sys.argv[1])) as connection, contextlib.suppress(ConnectionError):
+    with socket.socket(fileno=descriptor) as connection, contextlib.suppress(ConnectionError):
         connection.setblocking(True)
         _serve(_Channel(connection))
-
-
-if __name__ == "__main__":
-    main()

@@ -1,6 +1,5 @@
 """A process that compiles one uploaded model. It reads a CompileOrder, and writes a line for each event."""
 
-import contextlib
 import errno
 import os
 import signal
@@ -17,12 +16,13 @@ from lowbit.compiler.options import parse_options
 from lowbit.compiler.pipeline import CompileRequest
 from lowbit.errors import LowbitError, ModelError
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal
-from lowbit.workers.lifetime import exit_with_server, limit_memory
+from lowbit.workers.lifetime import exit_with_server
+from lowbit.workers.memory import MemoryLimit, largest_share_bytes
 
 _NICENESS = 10  # inference comes first
 _OUT_OF_MEMORY = (
-    "Compiling ran out of memory; raise --max-compile-memory-bytes if it is set, or compile the model"
-    " yourself and upload the bundle."
+    "Compiling ran out of memory; give the server more memory or a higher --max-compile-memory-bytes, or"
+    " compile the model yourself and upload the bundle."
 )
 
 
@@ -57,15 +57,15 @@ def main() -> None:
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=CompileOrder)
     threading.Thread(target=exit_with_server, daemon=True).start()
     os.nice(_NICENESS)
-    with contextlib.suppress(OSError):  # when memory runs out, Linux is to kill us and not the server
-        Path("/proc/self/oom_score_adj").write_text("1000")
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is not an event
 
     def tell(event: Progress | Refusal) -> None:
         events.write(msgspec.json.encode(event) + b"\n")
 
-    limit_memory(order.max_memory_bytes)
+    memory = MemoryLimit(order.max_memory_bytes)
+    if order.max_memory_bytes is None:
+        memory.allow(largest_share_bytes())
     try:
         _refuse_external_data(Path(order.model_path))
         request = CompileRequest(

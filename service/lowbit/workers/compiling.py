@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from lowbit.errors import ModelError
-from lowbit.workers.process import child_environment, describe_exit
+from lowbit.workers.forking import child_environment
+from lowbit.workers.process import describe_exit
 
 _MAX_EVENT_BYTES = 16 << 20
 

@@ -7,16 +7,33 @@ import time
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
 from lowbit.errors import InferenceError
+from lowbit.runtime.arena import shrink_arena
 from lowbit.runtime.batching import Tensors, batching_for
+from lowbit.runtime.engine import OutOfMemoryError
 from lowbit.runtime.session import Session, reason_to_distrust_batching
-from lowbit.workers.messages import Batch, BatchResult, Failure, Load
+from lowbit.workers.memory import MemoryLimit, trim_heap
+from lowbit.workers.messages import (
+    Batch,
+    BatchResult,
+    Failure,
+    Load,
+    Outcome,
+    OutOfMemory,
+    Step,
+    refuse_large_output,
+)
 from lowbit.workers.placement import PlacedVariables
 
 _log = logging.getLogger(__name__)
 
+_MOST_BYTES_UNDIVIDED = 256 << 20  # past this, independent rows run as fast in pieces
+_NOT_WORTH_RELEASING_BYTES = 16 << 20
+_TOO_QUICK_TO_GROW_SECONDS = 0.002
+
 
 class Executor:
-    def __init__(self, load: Load) -> None:
+    def __init__(self, load: Load, memory: MemoryLimit) -> None:
+        self._memory = memory
         bundle = open_bundle(load.bundle_path, verify=False)  # the server verified its private copy
         self._session = Session(bundle, threads=load.threads)
         self.reason_not_to_batch = reason_to_distrust_batching(bundle)
@@ -28,32 +45,67 @@ class Executor:
                 feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
                 self._session.run(feeds, None, self.variables.for_run())
 
-    def run(self, batch: Batch) -> BatchResult:
+        self._loaded_bytes = memory.measure()
+
+    def run(self, batch: Batch, step: Step) -> BatchResult:
         """Runs a batch. If the joined run fails, each member runs alone, so that only the bad ones fail."""
         started = time.perf_counter()
-        members: list[Tensors | Failure] = []
+        members: list[Outcome] = []
         if self._batching is not None and len(batch.members) > 1:
-            outputs = self._run(self._batching.join(batch.members), batch.outputs)
-            if not isinstance(outputs, Failure):
+            outputs = self._run(self._batching.join(batch.members), batch.outputs, step.run_bytes, step)
+            if isinstance(outputs, dict):
                 members += self._batching.split(outputs, batch.members) or ()
-        members = members or [self._run(feeds, batch.outputs) for feeds in batch.members]
+        members = members or [self._run_alone(feeds, batch.outputs, step) for feeds in batch.members]
         return BatchResult(members, time.perf_counter() - started)
 
-    def _run(self, feeds: Tensors, names: tuple[str, ...]) -> Tensors | Failure:
+    def release_memory(self, keep_bytes: int = _NOT_WORTH_RELEASING_BYTES) -> None:
+        """Gives back what earlier runs took, if that is over ``keep_bytes``."""
+        if self._memory.measure() - self._loaded_bytes > keep_bytes:
+            shrink_arena()
+            trim_heap()
+            self._memory.measure()
+
+    def _run_alone(self, feeds: Tensors, names: tuple[str, ...], step: Step) -> Outcome:
+        divisible = self._batching is not None and _has_several_rows(feeds)
+        run_bytes = min(step.run_bytes, _MOST_BYTES_UNDIVIDED) if divisible else step.run_bytes
+        outcome = self._run(feeds, names, run_bytes, step)
+        return OutOfMemory(divisible) if isinstance(outcome, OutOfMemory) else outcome
+
+    def _run(self, feeds: Tensors, names: tuple[str, ...], run_bytes: int, step: Step) -> Outcome:
+        started = time.perf_counter()
+        outcome = self._run_within(feeds, names, run_bytes)
+        if isinstance(outcome, OutOfMemory):
+            self.release_memory()
+        elif (
+            time.perf_counter() - started > _TOO_QUICK_TO_GROW_SECONDS
+            and self._memory.measure() - self._loaded_bytes > step.keep_bytes
+        ):
+            if isinstance(outcome, dict):  # which would hold on to the engine's blocks
+                with contextlib.suppress(MemoryError):
+                    outcome = {name: value.copy() for name, value in outcome.items()}
+            self.release_memory()
+        return outcome
+
+    def _run_within(self, feeds: Tensors, names: tuple[str, ...], run_bytes: int) -> Outcome:
         try:
-            outputs = self._session.run(feeds, names, self.variables.for_run())
+            self._memory.allow(run_bytes + self.variables.run_bytes)
+            try:
+                outputs = self._session.run(feeds, names, self.variables.for_run())
+            finally:
+                self._memory.lift()
+        except (OutOfMemoryError, MemoryError):
+            return OutOfMemory(divisible=False)
         except InferenceError as error:
             return Failure(str(error), bad_input=True)
-        except MemoryError:
-            return Failure("The worker ran out of memory; send smaller inputs.", bad_input=True)
         except Exception as error:
             _log.exception("Inference failed")
             return Failure(f"{type(error).__name__}: {error}")
         for name, value in outputs.items():
             if value.nbytes > self._max_output_bytes:
-                return Failure(
-                    f"Output {name!r} takes {value.nbytes} bytes and the limit is {self._max_output_bytes};"
-                    " send smaller inputs or raise --max-tensor-bytes.",
-                    bad_input=True,
-                )
+                return refuse_large_output(name, value.nbytes, self._max_output_bytes)
         return outputs
+
+
+def _has_several_rows(feeds: Tensors) -> bool:
+    rows = len(next(iter(feeds.values())))
+    return rows > 1 and all(len(value) == rows for value in feeds.values())

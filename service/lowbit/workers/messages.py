@@ -37,6 +37,10 @@ class Step(_Message):
     batches: list[Batch]
     spare_threads: int = 0
     """Threads that our operators may borrow, because the server has no other work."""
+    run_bytes: int = 1 << 62
+    """The memory that each run may take."""
+    keep_bytes: int = 1 << 62
+    """The memory that the worker may keep for later runs."""
 
 
 class Ready(_Message):
@@ -49,8 +53,16 @@ class Failure(_Message):
     bad_input: bool = False
 
 
+class OutOfMemory(_Message):
+    divisible: bool
+    """The request has several independent rows, so it can run in pieces."""
+
+
+Outcome = Tensors | Failure | OutOfMemory
+
+
 class BatchResult(msgspec.Struct, array_like=True, gc=False):
-    members: list[Tensors | Failure]
+    members: list[Outcome]
     compute_seconds: float
 
 
@@ -60,3 +72,11 @@ class Results(_Message):
 
 ToWorker = Load | UseVariables | Step
 FromWorker = Ready | Failure | Results
+
+
+def refuse_large_output(name: str, size_bytes: int, max_bytes: int) -> Failure:
+    return Failure(
+        f"Output {name!r} takes {size_bytes} bytes and the limit is {max_bytes}; send smaller inputs or raise"
+        " --max-tensor-bytes.",
+        bad_input=True,
+    )

@@ -64,6 +64,9 @@ class PlacedVariables:
         self._extents: dict[str, Extent] = {}
         self._kept: Tensors = {}
         self._dropped = [spec for spec in bundle.manifest.variables if spec.placement not in _KEPT]
+        copied = (spec for spec in self._dropped if spec.placement not in _SHARED)
+        self.run_bytes = sum(bundle.manifest.members[spec.member].size_bytes for spec in copied)
+        """The private memory that ``for_run`` takes."""
         self.use({})
 
     def use(self, paths: Mapping[str, str]) -> None:

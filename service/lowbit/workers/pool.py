@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from lowbit.errors import BundleError
+from lowbit.workers.forking import ForkServer
 from lowbit.workers.messages import Failure, Load, Ready, Results, UseVariables
 from lowbit.workers.process import Worker
 
@@ -37,7 +38,7 @@ class PoolListener(Protocol):
 
 
 class Pool:
-    def __init__(self, config: PoolConfig, listener: PoolListener) -> None:
+    def __init__(self, config: PoolConfig, listener: PoolListener, fork_server: ForkServer) -> None:
         self.config = config
         self.ready: set[Worker] = set()
         self.deaths = 0
@@ -48,6 +49,7 @@ class Pool:
         self.reason_not_to_batch: str | None = None
         """What the workers found as they loaded the model; see ``Ready``."""
         self._listener = listener
+        self._fork_server = fork_server
         self._loop = asyncio.get_running_loop()
         self._workers: dict[Worker, asyncio.Task[None]] = {}  # ready, starting or being reaped
         self._connected: set[Worker] = set()
@@ -73,6 +75,11 @@ class Pool:
         for worker in self._workers:
             worker.dismiss()
         await asyncio.gather(*self._workers.values())
+
+    @property
+    def variables(self) -> Mapping[str, str]:
+        """The files of the written variables that a step sent now would use."""
+        return self._variables.paths
 
     @property
     def has_idle(self) -> bool:
@@ -135,9 +142,9 @@ class Pool:
     async def _load(self, worker: Worker) -> str | None:
         """Starts a worker and loads the model. Returns the reason if that failed."""
         try:
-            await worker.spawn()
-            self._connected.add(worker)
             async with asyncio.timeout(self.config.load_timeout_seconds):
+                await worker.spawn(self._fork_server)
+                self._connected.add(worker)
                 loaded, _ = await asyncio.gather(worker.ask(self.config.load), worker.ask(self._variables))
         except TimeoutError:
             return f"Loading took over {self.config.load_timeout_seconds:g} s; raise --load-timeout-seconds."

@@ -2,33 +2,21 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 import socket
-import sys
 from collections import deque
 from collections.abc import Callable
 
+from lowbit.workers.forking import ForkedProcess, ForkServer
 from lowbit.workers.frames import FrameDecoder, FrameEncoder
 from lowbit.workers.messages import Failure, FromWorker, Load, Ready, Results, ToWorker, UseVariables
 
 _SOCKET_BUFFER_BYTES = 1 << 20
-_BLAS_THREAD_VARIABLES = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
-)
-_SECRET_VARIABLES = ("LOWBIT_API_KEY", "LOWBIT_ADMIN_KEY", "LOWBIT_JOBS_DB", "PGPASSWORD")
 
 
-def child_environment() -> dict[str, str]:
-    """The server's environment without its secrets, and with BLAS limited to one thread."""
-    inherited = {name: value for name, value in os.environ.items() if name not in _SECRET_VARIABLES}
-    return inherited | dict.fromkeys(_BLAS_THREAD_VARIABLES, "1")
-
-
-def describe_exit(status: int) -> str:
+def describe_exit(status: int | None) -> str:
+    if status is None:
+        return "ended"
     if status >= 0:
         return f"exited with status {status}"
     return f"died of signal {-status} ({signal.strsignal(-status)})"
@@ -46,26 +34,20 @@ class Worker(asyncio.Protocol):
         self._encoder = FrameEncoder()
         self._decoder = FrameDecoder[FromWorker](FromWorker)
         self._answers: deque[asyncio.Future[Ready | Failure | None]] = deque()
-        self._process: asyncio.subprocess.Process | None = None
+        self._process: ForkedProcess | None = None
         self._transport: asyncio.Transport | None = None
 
     @property
     def pid(self) -> int | None:
         return self._process.pid if self._process else None
 
-    async def spawn(self) -> None:
+    async def spawn(self, fork_server: ForkServer) -> None:
         ours, theirs = socket.socketpair()
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.callback(ours.close)
             for end in (ours, theirs):
                 end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
-            self._process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-P", "-m", "lowbit.workers.child", str(theirs.fileno())),
-                stdin=asyncio.subprocess.PIPE,
-                pass_fds=[theirs.fileno()],
-                env=child_environment(),
-                start_new_session=True,  # Ctrl-C reaches the server alone
-            )
+            self._process = await fork_server.fork(theirs)
             self._transport, _ = await asyncio.get_running_loop().create_unix_connection(
                 lambda: self, sock=ours
             )
@@ -99,10 +81,7 @@ class Worker(asyncio.Protocol):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._process.wait(), 1)
         self._kill()
-        status = await self._process.wait()
-        if self._process.stdin is not None:
-            self._process.stdin.close()
-        return describe_exit(status)
+        return describe_exit(await self._process.wait())
 
     def data_received(self, data: bytes) -> None:
         for message in self._decoder.feed(data):

@@ -11,6 +11,7 @@ from lowbit.api.http.wire.request import Envelope, parse_envelope
 from lowbit.api.http.wire.response import encode_response
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.batching import Tensors
+from lowbit.runtime.quota import memory_quota
 from lowbit.serving.models.served_model import ServedModel
 
 _JSON_LENGTH = b"inference-header-content-length"
@@ -18,6 +19,7 @@ _BINARY_TYPE = (b"content-type", b"application/octet-stream")
 # About a millisecond of work each.
 _INLINE_TEXT_BYTES = 128 << 10
 _INLINE_VALUES = 32 << 10
+_MOST_KEPT_VALUES = memory_quota().total_bytes // 1024  # as text, they take about a hundredth of memory
 
 
 async def read_envelope(
@@ -66,7 +68,8 @@ async def tensor_reply(
         if array.dtype.hasobject or not wants_binary(name):
             values_to_write += array.size
     if values_to_write > _INLINE_VALUES:
-        text, binary = await asyncio.to_thread(encode_response, fields, tensors, wants_binary)
+        defer = values_to_write > _MOST_KEPT_VALUES
+        text, binary = await asyncio.to_thread(encode_response, fields, tensors, wants_binary, defer)
     else:
         text, binary = encode_response(fields, tensors, wants_binary)
     if not binary:

@@ -14,6 +14,8 @@ from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.background import Background
 from lowbit.serving.models.routing import RoutingTable
 from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.scheduling.dispatcher import Host
+from lowbit.serving.scheduling.memory_budget import MemoryBudget
 from lowbit.serving.settings import QueueLimits, WorkerSettings
 from lowbit.serving.storage.bundle_cache import BundleCache
 from lowbit.serving.storage.discovery import Source, check_model_name
@@ -55,7 +57,8 @@ class Registry(RoutingTable):
         self._reviving: set[tuple[str, str]] = set()
         self._revive_after: dict[tuple[str, str], float] = {}
         self._alive: dict[ServedModel, BinaryIO] = {}  # routed, warming up or draining; with bundle locks
-        self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, set())
+        self._host = Host(MemoryBudget(workers.max_worker_memory_bytes))
+        self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, self._host)
         self._load_slots = asyncio.Semaphore(cpu_quota())
 
     async def load(self, source: Source, keep: Callable[[], Source] | None = None) -> ServedModel:
@@ -129,6 +132,7 @@ class Registry(RoutingTable):
 
     async def close(self) -> None:
         await asyncio.gather(*map(self._stop, self._alive))
+        await self._host.fork_server.stop()
 
     async def _warm_up(self, source: Source, keep: Callable[[], Source] | None) -> ServedModel:
         check_model_name(source.name)

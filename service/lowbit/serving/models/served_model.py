@@ -11,7 +11,7 @@ from lowbit.serving.errors import NotReadyError
 from lowbit.serving.models.variables import ModelVariables
 from lowbit.serving.scheduling.admission import Admission
 from lowbit.serving.scheduling.batcher import Batcher
-from lowbit.serving.scheduling.dispatcher import Dispatcher
+from lowbit.serving.scheduling.dispatcher import Dispatcher, Host
 from lowbit.serving.settings import QueueLimits, WorkerSettings
 from lowbit.serving.storage.discovery import Source
 from lowbit.serving.storage.variable_store import VariableStore
@@ -31,7 +31,7 @@ class ServedModel:
         settings: WorkerSettings,
         queue: QueueLimits,
         max_output_bytes: int,
-        active: set[Dispatcher],
+        host: Host,
         source: Source,
         bundle: Bundle,
     ) -> None:
@@ -61,7 +61,7 @@ class ServedModel:
         self._batcher = Batcher(
             self.batching, settings.max_batch_size, settings.batches_per_step, max_overtakes
         )
-        self.dispatcher = Dispatcher(config, self._batcher, settings, self.metrics, active)
+        self.dispatcher = Dispatcher(config, self._batcher, settings, self.metrics, host)
         self.pool = self.dispatcher.pool
         values = VariableStore(data_dir, self.name, self.bundle.digest)
         self.variables = ModelVariables(self.bundle, values, self.pool)

@@ -5,17 +5,21 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import chain
 
 from lowbit.errors import InferenceError, LowbitError
+from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.errors import DeadlineError, InternalError, NotReadyError, WorkerCrashError
 from lowbit.serving.scheduling.batcher import Batcher, Request
+from lowbit.serving.scheduling.memory_budget import MemoryBudget
+from lowbit.serving.scheduling.oversized import Attempt, OversizedRun
 from lowbit.serving.settings import WorkerSettings
 from lowbit.serving.telemetry.metrics import ModelMetrics
-from lowbit.workers.messages import Batch, BatchResult, Failure, Results, Step
+from lowbit.workers.forking import ForkServer
+from lowbit.workers.messages import Batch, BatchResult, Failure, OutOfMemory, Results, Step
 from lowbit.workers.pool import Pool, PoolConfig
 from lowbit.workers.process import Worker
 
@@ -24,6 +28,7 @@ _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 0.05
 _CHECKS_BEFORE_GROWING = 3
 _SPIN_SECONDS = 0.0003
+_LEAST_SECONDS_FOR_A_LARGE_REPLY = 0.001
 _LEAST_STALL_SECONDS = 0.25
 _STALL_IN_USUAL_RUNS = 3
 _USUAL_RUN_WEIGHT = 1 / 8  # of the latest batch, in the moving average
@@ -41,6 +46,16 @@ class _Assignment:
         return chain.from_iterable(self.batches)
 
 
+@dataclass(frozen=True)
+class Host:
+    """What the dispatchers of one server share."""
+
+    memory: MemoryBudget
+    fork_server: ForkServer = field(default_factory=ForkServer)
+    active: set["Dispatcher"] = field(default_factory=set)
+    """At least those that have work."""
+
+
 class Dispatcher:
     def __init__(
         self,
@@ -48,17 +63,18 @@ class Dispatcher:
         batcher: Batcher,
         settings: WorkerSettings,
         metrics: ModelMetrics,
-        active: set["Dispatcher"],
+        host: Host,
     ) -> None:
-        """``active`` is shared by the server's dispatchers, and holds at least those that have work."""
-        self.pool = Pool(config, self)
+        self.pool = Pool(config, self, host.fork_server)
         self._batcher = batcher
         self._stuck_seconds = settings.stuck_seconds
         self._metrics = metrics
-        self._active = active
+        self._active = host.active
+        self._memory = host.memory
         self._spare_cpus = cpu_quota() - 1 if settings.threads is None and settings.workers is None else 0
         self._loop = asyncio.get_running_loop()
         self._assignments: dict[Worker, _Assignment] = {}
+        self._oversized: dict[Request, asyncio.Task[None]] = {}
         self._running_requests = 0
         self._last_was_quick = False
         self._usual_run_seconds = 0.0
@@ -74,8 +90,14 @@ class Dispatcher:
     def busy(self) -> bool:
         return any(not request.reply.done() for request in self._requests())
 
+    def is_running(self, request: Request) -> bool:
+        return any(request in assignment.requests() for assignment in self._assignments.values())
+
     def submit(self, request: Request) -> None:
-        self._batcher.add(request)
+        if isinstance(request, Attempt) and request.large_bytes:
+            self._batcher.retry(request)  # in a step of its own, and soon, since others wait for its turn
+        else:
+            self._batcher.add(request)
         if not self._dispatch_due and self.pool.has_idle:
             # At the end of this turn of the loop, so that requests that were read together run together.
             self._dispatch_due = True
@@ -127,7 +149,9 @@ class Dispatcher:
         self._batcher.drop_finished()
 
     def _requests(self) -> Iterator[Request]:
-        return chain(self._batcher, *(each.requests() for each in self._assignments.values()))
+        return chain(
+            self._oversized, self._batcher, *(each.requests() for each in self._assignments.values())
+        )
 
     def _dispatch(self) -> None:
         self._dispatch_due = False
@@ -142,9 +166,18 @@ class Dispatcher:
             self._assignments[worker] = _Assignment(deque(step), time.monotonic())
             self._running_requests += sum(map(len, step))
             batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
-            worker.send(Step(batches, spare_threads))
+            worker.send(Step(batches, spare_threads, *self._memory_for(step[0][0])))
             if spare_threads and self._last_was_quick:
                 self._spin(time.monotonic() + _SPIN_SECONDS)
+
+    def _memory_for(self, first: Request) -> tuple[int, int]:
+        """What each run of a step may take, and what its worker may keep afterwards."""
+        runs = 0
+        for each in self._active:
+            runs += len(each._assignments) or 1
+        ordinary_bytes = self._memory.ordinary_bytes(runs)
+        large_bytes = first.large_bytes if isinstance(first, Attempt) else None
+        return large_bytes or ordinary_bytes, self._memory.max_worker_bytes or ordinary_bytes // 2
 
     def _spin(self, until: float) -> None:
         """Busy-polls for a quick answer, since waking a sleeping CPU can take longer than a small model."""
@@ -168,14 +201,36 @@ class Dispatcher:
                 self._batcher.note_late_answer(request, waited_seconds / max(result.compute_seconds, 1e-9))
             elif isinstance(outcome, Failure):
                 _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
+            elif isinstance(outcome, OutOfMemory):
+                self._run_oversized(request, outcome.divisible)
             else:
                 metrics.inferred_rows += request.rows
-                request.reply.set_result(outcome)
+                self._deliver(request, outcome, result.compute_seconds)
         metrics.record_batch(rows, result.compute_seconds)
+
+    def _deliver(self, request: Request, outputs: Tensors, run_seconds: float) -> None:
+        if isinstance(request, Attempt):
+            request.run_seconds = run_seconds
+        elif run_seconds > _LEAST_SECONDS_FOR_A_LARGE_REPLY:
+            try:
+                self._memory.admit_reply(outputs, request.background)
+            except LowbitError as error:
+                return _fail(request, error.with_traceback(None))
+        request.reply.set_result(outputs)
+
+    def _run_oversized(self, request: Request, divisible: bool) -> None:
+        if isinstance(request, Attempt):
+            request.reply.set_result({})
+        elif request not in self._oversized:  # a second worker may have had it too
+            run = OversizedRun(request, self, self._memory)
+            task = self._loop.create_task(_settle(request, run.in_pieces if divisible else run.whole))
+            self._oversized[request] = task
+            request.reply.add_done_callback(lambda _: task.cancel())
+            task.add_done_callback(lambda _: self._oversized.pop(request))
 
     def _check_progress(self) -> None:
         """Enforces deadlines, kills stuck workers, and grows the pool while requests keep waiting."""
-        self._checking = bool(self._assignments or len(self._batcher))
+        self._checking = bool(self._assignments or len(self._batcher) or self._oversized)
         if self._checking:
             self._loop.call_later(_CHECK_SECONDS, self._check_progress)
         else:
@@ -233,6 +288,16 @@ class Dispatcher:
                     self._batcher.retry(request)
 
 
-def _fail(request: Request, error: LowbitError) -> None:
+async def _settle(request: Request, run: Callable[[], Awaitable[Tensors]]) -> None:
+    try:
+        outputs = await run()
+    except Exception as error:
+        _fail(request, error.with_traceback(None))  # whose frames would keep the request's memory
+    else:
+        if not request.reply.done():
+            request.reply.set_result(outputs)
+
+
+def _fail(request: Request, error: Exception) -> None:
     if not request.reply.done():
         request.reply.set_exception(error)

@@ -52,15 +52,34 @@ def decode_data(name: str, text: memoryview, dtype: np.dtype, shape: tuple[int, 
     return array.reshape(shape)
 
 
-def encode_data(array: np.ndarray) -> Iterator[bytes]:
-    """Pieces of a flat JSON array."""
+class DeferredText:
+    """A piece of JSON that is encoded once to learn its length and again to be sent, and is not kept."""
+
+    def __init__(self, lead: bytes, values: np.ndarray) -> None:
+        self._lead, self._values = lead, values
+        self._size_bytes = len(bytes(self))
+
+    def __len__(self) -> int:
+        return self._size_bytes
+
+    def __bytes__(self) -> bytes:
+        return _encode_after(self._lead, self._values)
+
+
+def encode_data(array: np.ndarray, defer: bool = False) -> Iterator[bytes | DeferredText]:
+    """Pieces of a flat JSON array. ``defer`` spends time to save memory."""
     flat = array.ravel()
     if flat.size <= _PIECE_VALUES:
         yield _encode_piece(flat)
         return
     for start in range(0, flat.size, _PIECE_VALUES):
-        yield (b"," if start else b"[") + _encode_piece(flat[start : start + _PIECE_VALUES])[1:-1]
+        lead, values = b"," if start else b"[", flat[start : start + _PIECE_VALUES]
+        yield DeferredText(lead, values) if defer else _encode_after(lead, values)
     yield b"]"
+
+
+def _encode_after(lead: bytes, values: np.ndarray) -> bytes:
+    return lead + _encode_piece(values)[1:-1]
 
 
 def _encode_piece(values: np.ndarray) -> bytes:

@@ -1,0 +1,114 @@
+"""Runs a request that did not fit in an ordinary run's memory.
+
+Independent rows run in pieces, which take turns in the queue with other requests. What cannot be divided runs
+with the most memory that the server can spare, which one run at a time may have.
+"""
+
+import asyncio
+import time
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from lowbit.errors import InferenceError
+from lowbit.runtime.batching import Tensors
+from lowbit.serving.scheduling.batcher import Request
+from lowbit.serving.scheduling.memory_budget import MemoryBudget
+from lowbit.workers.messages import refuse_large_output
+from lowbit.workers.pool import Pool
+
+_PIECE_SECONDS = 0.25
+_MOST_GROWTH = 8  # from one piece to the next
+_POLL_SECONDS = 0.02
+
+
+@dataclass(slots=True, eq=False)
+class Attempt(Request):
+    """One run for an oversized request. Its reply is empty if it did not fit either."""
+
+    large_bytes: int | None = None
+    """For a large run, the memory that it may take."""
+    run_seconds: float = 0.0
+
+
+class Scheduler(Protocol):
+    pool: Pool
+
+    def submit(self, request: Request) -> None: ...
+    def is_running(self, request: Request) -> bool: ...
+
+
+class OversizedRun:
+    def __init__(self, request: Request, scheduler: Scheduler, budget: MemoryBudget) -> None:
+        self._request = request
+        self._scheduler = scheduler
+        self._budget = budget
+
+    async def whole(self) -> Tensors:
+        outputs = await self._run_large(self._request.feeds)
+        self._budget.admit_reply(outputs, self._request.background)
+        return outputs
+
+    async def in_pieces(self) -> Tensors:
+        """Starts with one row, and grows the pieces while they are quick and fit."""
+        feeds, pool = self._request.feeds, self._scheduler.pool
+        rows = most_rows = len(next(iter(feeds.values())))
+        outputs: Tensors = {}
+        variables, done, count = pool.variables, 0, 1
+        while done < rows:
+            count = min(count, most_rows, rows - done)
+            attempt = self._attempt({name: value[done : done + count] for name, value in feeds.items()})
+            part = await self._run(attempt)
+            if not part and count > 1:
+                most_rows = count // 2
+                continue
+            part = part or await self._run_large(attempt.feeds)
+            outputs = outputs or await self._allocate(part, rows)
+            if pool.variables != variables:  # all rows must see the same values
+                variables, done = pool.variables, 0
+                continue
+            if any(value.shape != (count, *outputs[name].shape[1:]) for name, value in part.items()):
+                return await self.whole()
+            for name, value in part.items():
+                outputs[name][done : done + count] = value
+            done += count
+            count = max(1, int(count * min(_MOST_GROWTH, _PIECE_SECONDS / max(attempt.run_seconds, 1e-9))))
+        return outputs
+
+    async def _allocate(self, first_row: Tensors, rows: int) -> Tensors:
+        max_bytes = self._scheduler.pool.config.load.max_output_bytes
+        for name, value in first_row.items():
+            if value.nbytes * rows > max_bytes:
+                raise InferenceError(refuse_large_output(name, value.nbytes * rows, max_bytes).message)
+        while not self._budget.has_room_for_reply(rows * sum(value.nbytes for value in first_row.values())):
+            await asyncio.sleep(_POLL_SECONDS)
+        outputs = {name: np.empty((rows, *value.shape[1:]), value.dtype) for name, value in first_row.items()}
+        self._budget.count_reply(outputs)
+        return outputs
+
+    async def _run_large(self, feeds: Tensors) -> Tensors:
+        attempt = self._attempt(feeds)
+        async with self._budget.large_run:
+            attempt.large_bytes = size_bytes = self._budget.large_bytes()
+            try:
+                if outputs := await self._run(attempt):
+                    return outputs
+            finally:
+                while self._scheduler.is_running(attempt):  # its caller has gone, but its memory has not
+                    await asyncio.sleep(_POLL_SECONDS)
+        shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in self._request.feeds.items())
+        raise InferenceError(
+            f"The worker ran out of memory: inputs {shapes} need over {size_bytes / 1e6:.0f} MB; send smaller"
+            " inputs, or give the server more memory or a higher --max-worker-memory-bytes."
+        )
+
+    def _attempt(self, feeds: Tensors) -> Attempt:
+        whole = self._request
+        return Attempt(
+            feeds, whole.outputs, asyncio.Future(), time.monotonic(), whole.deadline, whole.background
+        )
+
+    async def _run(self, attempt: Attempt) -> Tensors:
+        self._scheduler.submit(attempt)
+        return await attempt.reply

@@ -1,0 +1,126 @@
+"""Requests that need much memory, with default settings, on a server that believes it has 1 GiB."""
+
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from onnx import numpy_helper, parser
+
+from support import bundles
+from support.server import Server, binary_request, wait_for
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limits")
+
+MIB = 1 << 20
+WIDTH = 1 << 18
+IN_ONE_GIB = """
+import runpy, sys
+from lowbit.runtime import quota
+quota.memory_quota = lambda: quota.Memory(1 << 30, 1 << 30)
+del sys.argv[:3]
+runpy.run_module("lowbit", run_name="__main__")
+"""
+TOTAL = {"outputs": [{"name": "total"}]}
+
+
+def wide(path):
+    """Each row takes 1 MiB while it runs. top = x + offset + WIDTH - 1, and all has every step towards it."""
+    model = parser.parse_model(f"""<ir_version: 10, opset_import: ["" : 21]>
+    wide (float[n, 1] x, float[1] offset) => (float[n, 1] top, float[n, {WIDTH}] all) {{
+        axes = Constant<value_ints = [1]>()
+        shifted = Add(x, offset)
+        all = Add(shifted, steps)
+        top = ReduceMax(all, axes)
+    }}""")
+    model.graph.initializer.append(numpy_helper.from_array(np.arange(WIDTH, dtype=np.float32), "steps"))
+    return bundles._write(path, model, batchable=True, variables={"offset": np.zeros(1, np.float32)})
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("small")
+    models = wide(folder / "wide.lowbit"), bundles.ones(folder / "ones.lowbit")
+    with Server(folder, *models, "--workers", 1, wrapper=(sys.executable, "-c", IN_ONE_GIB)) as server:
+        workers = set(server.workers())
+        yield server
+        assert set(server.workers()) == workers
+
+
+def resident_mib(server):
+    return sum(worker.memory_full_info().uss for worker in server.workers()) / MIB
+
+
+def begin_rows(server, rows, output="top"):
+    x = np.arange(rows, dtype=np.float32)[:, None]
+    return server.begin(
+        "POST", "/v2/models/wide/infer", *binary_request({"x": x}, outputs=[{"name": output}])
+    )
+
+
+def wait_for_pieces(server, before):
+    wait_for(lambda: server.stats("wide")["execution_count"] > before + 2)
+
+
+def test_a_batch_that_is_larger_than_memory_runs_in_pieces(small):
+    np.testing.assert_array_equal(
+        small.finish(begin_rows(small, 1100))["top"][:, 0], np.arange(1100) + WIDTH - 1
+    )
+
+
+def test_others_are_answered_between_the_pieces_and_a_hang_up_ends_them(small):
+    before = small.stats("wide")["execution_count"]
+    endless = begin_rows(small, 1_000_000)
+    wait_for_pieces(small, before)
+    assert small.finish(begin_rows(small, 1))["top"] == WIDTH - 1
+    endless.close()
+    wait_for(lambda: small.metric("lowbit_requests_in_progress") == 0)
+    wait_for(lambda: all(worker.status() == psutil.STATUS_SLEEPING for worker in small.workers()))
+
+
+def test_all_pieces_see_the_same_variables(small):
+    before = small.stats("wide")["execution_count"]
+    connection = begin_rows(small, 1000)
+    wait_for_pieces(small, before)
+    small.write("wide", "offset", {"offset": np.float32([7])}).ok()
+    offsets = small.finish(connection)["top"][:, 0] - np.arange(1000) - (WIDTH - 1)
+    small.call("DELETE", "/v2/models/wide/variables/offset").ok()
+    assert set(offsets) in ({0}, {7})
+
+
+def test_an_output_that_will_be_too_large_is_refused_after_one_row(small):
+    before = small.stats("wide")["execution_count"]
+    small.finish(begin_rows(small, 5000, "all")).expect(400, "inference_failed", f"'all' takes {5000 * MIB}")
+    assert small.stats("wide")["execution_count"] == before + 2
+
+
+def test_a_run_may_take_up_to_half_of_memory_and_gives_it_back(small):
+    assert small.infer("ones", {"size": [400 * MIB // 4]}, **TOTAL)["total"] == 1
+    assert resident_mib(small) < 150
+    answer = small.infer("ones", {"size": [600 * MIB // 4]}, **TOTAL)
+    answer.expect(400, "inference_failed", "size [1]", "537 MB", "--max-worker-memory-bytes")
+    assert small.infer("ones", {"size": [2]})["y"].tolist() == [1, 1]
+
+
+def test_an_idle_worker_gives_back_what_it_kept(small):
+    wait_for(lambda: resident_mib(small) < 40)
+    assert small.infer("ones", {"size": [30 * MIB // 4]}, **TOTAL)["total"] == 1
+    wait_for(lambda: resident_mib(small) < 40)
+
+
+def test_large_replies_that_are_unread_refuse_further_ones_but_no_small_one(small):
+    def begin():
+        return small.begin_infer("ones", {"size": [80 * MIB // 4]}, parameters={"binary_data_output": True})
+
+    unread = begin()
+    reply = unread.getresponse()
+    small.finish(begin()).expect(429, "queue_full", "large")
+    assert small.infer("ones", {"size": [1]})["total"] == 1
+    assert len(reply.read()) > 80 * MIB
+    unread.close()
+    assert small.finish(begin()).status == 200
+
+
+def test_a_json_reply_that_is_too_large_to_keep_is_encoded_as_it_is_sent(small):
+    expected = np.arange(5)[:, None] + np.arange(WIDTH)
+    np.testing.assert_array_equal(small.finish(begin_rows(small, 5, "all"))["all"], expected)
