@@ -56,7 +56,7 @@ def test_a_served_file_can_be_overwritten_in_place(tmp_path):
         np.testing.assert_array_equal(server.infer("m", {"x": X})["y"], 2 * X)
     with Server(tmp_path, path) as server:
         np.testing.assert_array_equal(server.infer("m", {"x": X})["y"], 5 * X)
-        assert len(list(server.data_dir.rglob("*.lowbit"))) == 1
+        wait_for(lambda: len(list(server.data_dir.rglob("*.lowbit"))) == 1)
 
 
 @pytest.mark.parametrize(
