@@ -177,6 +177,9 @@ def test_a_damaged_node_is_refused_before_its_weight_is_read(run_op, rng):
         run_op("MatMul", x, data, x, **good)
     with pytest.raises(InferenceError, match="must have the product's shape"):
         run_op("MatMul", x, data, None, x, **good)
+    huge = {"format": "fp32", "columns": 2**31 - 1, "depth": 2**31 - 1}  # 2^64 bytes, which wraps to none.
+    with pytest.raises(InferenceError, match="too large"):
+        run_op("Gather", data[:0], np.zeros(0, np.int64), **huge)
     for damage in (
         {"group_size": 0},
         {"group_size": 48},

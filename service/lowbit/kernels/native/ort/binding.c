@@ -76,7 +76,9 @@ ort_status *lb_describe_weights(const ort_node *node, lb_weights *out) {
 }
 
 ort_status *lb_attach_weights(lb_weights *weights, const lb_tensor *bytes) {
-    size_t expected = lb_panel_count(weights) * weights->panel_bytes;
+    size_t expected;
+    if (__builtin_mul_overflow(lb_panel_count(weights), weights->panel_bytes, &expected))
+        return lb_refuse("the weight's shape is too large");
     if (bytes->size != expected)
         return lb_refuse("the weight has %zu bytes, but its shape needs %zu", bytes->size, expected);
     if ((uintptr_t)bytes->data % sizeof(float)) return lb_refuse("the weight is not aligned");
