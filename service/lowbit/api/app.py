@@ -6,7 +6,7 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Match
 from starlette.types import ASGIApp
 
-from lowbit.api.access import Access
+from lowbit.api.access import Access, UnauthorizedError
 from lowbit.api.http.errors import MethodError, error_reply, translate
 from lowbit.api.http.middleware import RequestMiddleware
 from lowbit.api.http.routes import health, jobs, models, pages, quantize, repository, statistics, variables
@@ -26,6 +26,7 @@ _ROUTERS = (
     repository.router,
     variables.router,
     pages.router,
+    pages.caller_router,
 )
 _METHODS = ("GET", "HEAD", "POST", "PUT", "DELETE")
 
@@ -56,7 +57,7 @@ async def _answer_error(request: Request, cause: Exception) -> Response:
     reply = error_reply(error)
     if isinstance(error, MethodError):
         reply.headers["Allow"] = ", ".join(method for method in _METHODS if _takes(request, method))
-    return reply
+    return pages.report_sign_in(request, reply) if isinstance(error, UnauthorizedError) else reply
 
 
 def _takes(request: Request, method: str) -> bool:

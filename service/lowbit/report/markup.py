@@ -36,10 +36,13 @@ def element(tag: str, *children: Content, **attributes: str) -> Element:
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Content]], numbers: range = range(0)) -> Element:
-    """``numbers`` are the columns to align on the right."""
+    """``numbers`` are the columns to align on the right. Narrow screens show each cell under its label."""
+
+    def cell(tag: str, column: int, content: Content) -> Element:
+        return element(tag + ".number" * (column in numbers), content, **{"data-label": headings[column]})
 
     def row(tag: str, cells: Sequence[Content]) -> Element:
-        return element("tr", *(element(tag + ".number" * (i in numbers), x) for i, x in enumerate(cells)))
+        return element("tr", *(cell(tag, column, content) for column, content in enumerate(cells)))
 
     body = element("tbody", *(row("td", cells) for cells in rows))
     return element("div.scrolls", element("table", element("thead", row("th", headings)), body))

@@ -47,6 +47,8 @@ def _describe(model: ServedModel) -> dict[str, Any]:
         ],
         "latency_ms": {"request": _tail(request), "queue": _tail(queue), "compute": _tail(compute)},
         "outcomes": dict(metrics.outcomes),
+        "job_outcomes": dict(metrics.job_outcomes),
+        "failures_in_a_row": metrics.describe_failures(),
         "workers": len(model.pool.ready),
         "queued": model.dispatcher.queued,
     }

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+from lowbit.errors import LowbitError
 from lowbit.serving.inference import Inference
 from lowbit.serving.jobs import payloads
 from lowbit.serving.jobs.records import Claim, JobHandler, Outcome
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.telemetry.metrics import SUCCESS
 
 _MAX_CLAIMED_JOBS = 256
 _INLINE_BYTES = 256 << 10
@@ -39,6 +41,11 @@ async def _run(model: ServedModel, claim: Claim) -> Outcome:
     claim.payload = b""
     inference = Inference(model, options.timeout_seconds, background=True)
     inference.outputs = tuple(options.outputs)  # checked and admitted when the job was submitted
-    outputs = await inference.run(feeds)
+    try:
+        outputs = await inference.run(feeds)
+    except LowbitError as error:
+        model.metrics.record_job(error.code)
+        raise
+    model.metrics.record_job(SUCCESS)
     size_bytes = sum(array.nbytes for array in outputs.values())
     return Outcome("succeeded", await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs)))

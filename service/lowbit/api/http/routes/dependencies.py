@@ -51,7 +51,12 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
     """A router whose routes all need the key of ``role``, or no key if that is None."""
     if role is None:
         return APIRouter(tags=[tag], responses=_ERRORS)
-    scheme = HTTPBearer(scheme_name=f"{role.value}_key", auto_error=False)  # for the OpenAPI document
+    # For the OpenAPI document. The admin key opens every route.
+    schemes = [
+        Depends(HTTPBearer(scheme_name=f"{each.value}_key", auto_error=False))
+        for each in Role
+        if each in (role, Role.ADMIN)
+    ]
 
     async def check_key(request: Request, exchange: ExchangeOf) -> None:
         request.app.state.access.check_key(role, exchange.headers.get(b"authorization"))
@@ -59,7 +64,7 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
             request.app.state.access.check_host(exchange.headers.get(b"host", b""))
             request.app.state.access.check_direct(exchange.headers)
 
-    return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[Depends(scheme), Depends(check_key)])
+    return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[*schemes, Depends(check_key)])
 
 
 def changes(*query: str, body: bool = True) -> Any:

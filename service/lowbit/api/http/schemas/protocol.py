@@ -80,6 +80,12 @@ class Percentiles(BaseModel):
     p99: float | None = None
 
 
+class Failures(BaseModel):
+    count: int
+    last_code: str = Field(examples=["invalid_input"])
+    seconds_ago: float
+
+
 class ModelStatistics(BaseModel):
     name: str
     version: str
@@ -88,8 +94,12 @@ class ModelStatistics(BaseModel):
     execution_count: int = Field(description="Batches run.")
     inference_stats: dict[str, Duration]
     batch_stats: list[BatchStatistics]
-    latency_ms: dict[str, Percentiles] = Field(description="For request, queue and compute; recent requests.")
+    latency_ms: dict[str, Percentiles] = Field(
+        description="For request, queue and compute, over the 10 seconds up to the latest request."
+    )
     outcomes: dict[str, int]
+    job_outcomes: dict[str, int] = Field(description="Of the jobs that this server has run.")
+    failures_in_a_row: Failures | None = Field(description="Requests and jobs, since one last succeeded.")
     workers: int
     queued: int
 

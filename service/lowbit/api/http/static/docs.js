@@ -1,9 +1,99 @@
+// The API's documentation: openapi.json in Swagger UI, with a ready request for each loaded model on top.
 "use strict";
 
-SwaggerUIBundle({
-  url: "openapi.json",
+const INFER = "/v2/models/{name}/infer";
+const LAST_TAGS = ["statistics", "health"];
+
+let generic = null; // openapi.json as the server sends it
+let latestShowing = 0;
+
+// Swagger UI leaves the text of named examples as it is. It would put each value of a lone one on its own line.
+function setBody(operation, body) {
+  const content = operation.requestBody.content["application/json"];
+  delete content.example;
+  content.examples = { synthetic: { summary: "Synthetic inputs", value: body ?? '{"inputs": []}' } };
+}
+
+// The inference route for one model, with nothing left to fill in.
+function operationFor({ name, body, is_guess }, index) {
+  const operation = structuredClone(generic.paths[INFER].post);
+  setBody(operation, body);
+  const description = !body
+    ? "This model's inputs are too large to show here. Send them as binary tensors, as the Python client does."
+    : is_guess
+      ? "The inputs' free sizes are a guess, so the model may need others."
+      : "Press Execute to run the model on synthetic inputs, or put in your own.";
+  return { ...operation, tags: ["inference"], operationId: `run_${index}`, summary: `Run ${name}`, description, parameters: [] };
+}
+
+// Makes the other routes' examples name a model that exists.
+function adoptModel(operation, path, model) {
+  if (!path.startsWith("/v2/models/") || path.includes("/variables/")) return;
+  for (const { name, in: place, schema } of operation.parameters ?? []) {
+    if (place === "path" && name in model) schema.examples = [model[name]];
+  }
+  if (/\/(infer|jobs)$/.test(path)) setBody(operation, model.body);
+}
+
+function describe(models, note) {
+  const spec = structuredClone(generic);
+  const tags = new Set(["inference"]);
+  const [smallest] = models.filter((model) => model.body).sort((a, b) => a.body.length - b.body.length);
+  for (const [path, operations] of Object.entries(spec.paths)) {
+    for (const operation of Object.values(operations)) {
+      if (path.endsWith("/infer")) operation.tags = ["inference"];
+      if (smallest) adoptModel(operation, path, smallest);
+      for (const tag of operation.tags) if (!LAST_TAGS.includes(tag)) tags.add(tag);
+    }
+  }
+  const ready = models.map((model, index) => [`/${versionPath({ name: model.name })}/infer`, { post: operationFor(model, index) }]);
+  spec.paths = { ...Object.fromEntries(ready), ...spec.paths };
+  spec.tags = [...tags, ...LAST_TAGS].map((name) => (name === "inference" ? { name, description: note } : { name }));
+  spec.servers = [{ url: SERVER_URL.slice(0, -1) }]; // with the prefix of any proxy
+  return spec;
+}
+
+async function showModels(key) {
+  const showing = ++latestShowing;
+  let models = [];
+  let note;
+  try {
+    models = await askJson("docs/examples", "GET", key);
+    note = models.length ? "Open a model and press Execute." : "No model is loaded. Upload or compile one below.";
+  } catch (error) {
+    note = error.status === 401 ? "Press Authorize and enter a key, to get a request for each model." : "The models could not be listed.";
+  }
+  if (showing === latestShowing) ui.specActions.updateSpec(JSON.stringify(describe(models, note)));
+}
+
+// Takes over the key that the status page was given.
+async function useStoredKey() {
+  if (!generic) return;
+  await showModels(storedKey.get());
+  if (storedKey.get()) ui.preauthorizeApiKey("caller_key", storedKey.get());
+}
+
+const listModelsWithNewKey = (authorize) => (boxes) => {
+  const key = Object.values(boxes)[0]?.value;
+  if (key !== storedKey.get()) showModels(key);
+  return authorize(boxes);
+};
+
+const ui = SwaggerUIBundle({
   dom_id: "#reference",
   deepLinking: true,
   tryItOutEnabled: true,
+  syntaxHighlight: false, // it takes minutes over an image
   validatorUrl: null, // or it would send the document's address to swagger.io
+  plugins: [{ statePlugins: { auth: { wrapActions: { authorize: listModelsWithNewKey } } } }],
 });
+
+storedKey.onArrival = useStoredKey;
+if (!storedKey.get()) storedKey.askOtherTabs();
+askJson("openapi.json").then(
+  (spec) => {
+    generic = spec;
+    return useStoredKey();
+  },
+  (error) => (document.querySelector("#reference").textContent = `openapi.json could not be read: ${error.message}`),
+);

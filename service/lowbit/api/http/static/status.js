@@ -2,6 +2,7 @@
 "use strict";
 
 const POLL_MS = 1000;
+const PATIENCE_MS = 3000; // after this, what the page shows can no longer be called current
 
 const $ = (selector) => document.querySelector(selector);
 const rows = new Map();
@@ -27,22 +28,42 @@ function showLogin(asking) {
   }
 }
 
+function showNoContact(text, detail) {
+  showState(text, "bad", detail);
+  for (const row of rows.values()) row.showUnknown(performance.now() / 1000);
+  showCharts();
+}
+
+// A link cannot carry the key, so with one the report is fetched, and shown in a frame without scripts.
+async function showReport(path) {
+  const [frame, problem] = [$("#report iframe"), $("#report p")];
+  try {
+    frame.srcdoc = await (await ask(`${path}/report?format=html`)).text();
+    problem.textContent = "";
+  } catch (error) {
+    frame.srcdoc = "";
+    problem.textContent = error.message;
+  }
+  problem.hidden = !problem.textContent;
+  $("#report").showModal();
+}
+
+// The server sends a browser here, with #name=...&version=..., when it opens a report that needs the key.
+function showLinkedReport() {
+  const wanted = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+  if (wanted.name && !$("#report").open) return showReport(versionPath(wanted));
+}
+
 function addRow(entry) {
   const row = new Row(entry);
   row.choice.addEventListener("click", () => {
     chosen = row;
     showCharts();
   });
-  // A link cannot carry the key, so with one the report is fetched, and shown in a frame without scripts.
-  row.link.addEventListener("click", async (event) => {
-    if (!storedKey.get()) return;
+  row.link.addEventListener("click", (event) => {
+    if (!storedKey.get() || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    try {
-      $("#report iframe").srcdoc = await (await ask(row.link.href)).text();
-      $("#report").showModal();
-    } catch (error) {
-      alert(error.message);
-    }
+    showReport(row.path);
   });
   rows.set(row.path, row);
   return row;
@@ -67,14 +88,14 @@ function showModels(entries, statistics) {
 }
 
 function showCharts() {
-  const traffic = (row) => row.samples.reduce((sum, { succeeded, failed }) => sum + (succeeded + failed || 0), 0);
+  const traffic = (row) => row.samples.reduce((sum, { requests, jobs, failed }) => sum + (requests + jobs + failed || 0), 0);
   const busiest = () => [...rows.values()].sort((one, other) => traffic(other) - traffic(one))[0];
   const row = rows.get(chosen?.path) ?? busiest();
   $("#charts").hidden = !row;
   if (!row) return;
   row.choice.checked = true;
   $("#charted").textContent = row.label;
-  drawChart($("#throughput"), row.samples, { succeeded: "blue", failed: "bad" });
+  drawChart($("#throughput"), row.samples, { requests: "blue", jobs: "violet", failed: "bad" });
   drawChart($("#latency"), row.samples, { p50: "blue", p95: "violet", p99: "amber" });
 }
 
@@ -95,15 +116,21 @@ async function poll() {
   if (polling) return;
   polling = true;
   clearTimeout(timer);
+  const key = storedKey.get();
+  const impatience = setTimeout(showNoContact, PATIENCE_MS, "not answering", "Waiting for the server.");
   try {
     await refresh();
-    $("main").classList.remove("stale");
+    clearTimeout(impatience);
+    await showLinkedReport();
   } catch (error) {
-    if (error.status === 401) return showLogin(true);
-    const refused = error instanceof HttpError;
-    showState(refused ? "error" : "unreachable", "bad", refused ? error.message : "Trying again every second.");
-    $("main").classList.add("stale");
+    if (error.status !== 401) {
+      const refused = error instanceof HttpError;
+      showNoContact(refused ? "error" : "unreachable", refused ? error.message : "Trying again every second.");
+    } else if (key === storedKey.get()) { // or else another tab has sent its key meanwhile
+      return showLogin(true);
+    }
   } finally {
+    clearTimeout(impatience);
     polling = false;
   }
   timer = setTimeout(poll, POLL_MS);
@@ -116,8 +143,11 @@ $("#login").addEventListener("submit", (event) => {
   poll();
 });
 $("#forget").addEventListener("click", () => {
-  storedKey.forget();
+  storedKey.forgetInEveryTab();
   location.reload();
 });
 $("#close-report").addEventListener("click", () => $("#report").close());
+$("#report").addEventListener("close", () => history.replaceState(null, "", location.pathname + location.search));
+storedKey.onArrival = poll;
+if (!storedKey.get()) storedKey.askOtherTabs();
 poll();
