@@ -68,7 +68,7 @@ def test_a_ruined_output_brings_a_warning(tmp_path):
     model = parse(
         "g (float[n, 64] x) => (float[n, 32] y) { h = MatMul(x, W)  y = Sin(h) }", W=normal(64, 32) * 9
     )
-    assert "far from the source" in build(tmp_path, model, "int4").notes
+    assert "far from the source" in build(tmp_path, model, "int4", calibration="none").notes
 
 
 def compared(expected, actual, name="y"):
@@ -78,7 +78,8 @@ def compared(expected, actual, name="y"):
 def test_masked_scores_do_not_drown_the_error():
     lowest = np.finfo(np.float32).min
     output = compared(np.float32([[3, 4, lowest, -np.inf]]), np.float32([[3, 5, lowest, -np.inf]]))
-    assert (output.relative_error, output.largest_error) == (0.2, 1)
+    assert (output.whole_error, output.largest_error) == (0.2, 1)
+    assert output.relative_error == 1, "The gap between the two real scores has doubled."
 
 
 @pytest.mark.parametrize(
@@ -109,4 +110,4 @@ def test_a_variable_whose_error_cannot_be_measured_is_refused(tmp_path):
 @pytest.mark.parametrize("size", [1e-30, 1, 1e30])
 def test_figures_do_not_depend_on_an_outputs_size(size):
     output = compared(np.float32([[3, 4], [0, 0]]) * size, np.float32([[4, 3], [0, 0]]) * size)
-    assert (output.relative_error, output.cosine) == pytest.approx((2**0.5 / 5, (24 / 25 + 1) / 2))
+    assert (output.whole_error, output.cosine) == pytest.approx((2**0.5 / 5, (24 / 25 + 1) / 2))

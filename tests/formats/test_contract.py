@@ -115,7 +115,7 @@ def test_a_variable_takes_floats_and_then_what_it_gave(format, dtype):
 @every_format
 def test_the_kernels_and_the_export_compute_with_the_decoded_weights(tmp_path, format):
     w, eye = normal(101, 37) * np.float32(1e-4), np.eye(101, dtype=np.float32)
-    compiled = build(tmp_path, linear(w), exact=True, **options_for(format))
+    compiled = build(tmp_path, linear(w), exact=True, calibration="none", **options_for(format))
     assert compiled.formats == [format.name]
     expected = format.quantize(w.T).values().T
     assert error(compiled.run(x=eye)["y"], expected) < 1e-6

@@ -11,13 +11,11 @@ from lowbit.compiler.options import Options
 
 Output = Annotated[Path, Option("--output", "-o", metavar="OUT.lowbit", help="The bundle to write.")]
 OPTIONS = {field.name: field for field in dataclasses.fields(Options)}
-_DATA_HELP = "Sample inputs: an .npz with an array for each input, an .npy, or a folder."
 
 
 def compile(
     source: Annotated[str, Argument(help="An .onnx file, or hf://OWNER/REPO/PATH.onnx.")],
     output: Output,
-    calibration: Annotated[Path | None, Option(metavar="DATA", help=_DATA_HELP)] = None,
     **options: Any,
 ) -> None:
     """Compile an ONNX model into a bundle, and report its size, error and speed."""
@@ -26,7 +24,7 @@ def compile(
     from lowbit.compiler.pipeline import CompileRequest
     from lowbit.report.text import printable
 
-    request = CompileRequest(source, Options(**options), calibration)
+    request = CompileRequest.of(source, **options)
     with showing_progress() as progress:
         report = request.compile(output, progress)
     print_report(output, report)

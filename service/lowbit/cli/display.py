@@ -54,7 +54,7 @@ def print_report(path: Path, report: Report) -> None:
     before, after = report.source_bytes, report.bundle_bytes
     share = f" ({text.percent(after / before)})" if after < before else ""
     sizes = f"{text.readable_bytes(before)} -> {text.readable_bytes(after)}{share}"
-    console().print(f"{path}: {report.precision}, {sizes}", style="bold", soft_wrap=True)
+    console().print(f"{path}: {report.label}, {sizes}", style="bold", soft_wrap=True)
     by_format, by_reason = defaultdict(list), defaultdict(list)
     for layer in report.layers:
         by_format[layer.format].append(layer)

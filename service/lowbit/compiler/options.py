@@ -20,6 +20,10 @@ from lowbit.formats.casts.fp8 import FP8_FORMATS, fp8_format
 from lowbit.formats.int4 import DEFAULT_GROUP_SIZE, GROUP_SIZES
 from lowbit.formats.registry import DEFAULT_PRECISION, PRECISIONS, UNCOMPRESSED, formats_for
 
+FLOORS = {"fp16": 0.005, "fp8": 0.08, "int8": 0.08, "int4": 0.15}
+"""For each precision, the relative error that an output may have when no limit is given."""
+NO_CALIBRATION = "none"
+LIMITS = ("max_error", "min_agreement", "min_cosine")
 _MOST_INPUT_VALUES = 1 << 32
 _Parser = Callable[[str, Any], object]
 """Given an option's name and what the user passed, returns the checked value."""
@@ -40,6 +44,25 @@ def _relative_error(option: str, value: Any) -> float | None:
     if value is not None and not (is_number and 0 <= value < math.inf):
         raise InvalidInputError(f"{option} is {value!r}; pass a relative error such as 0.03.")
     return None if value is None else float(value)
+
+
+def _fraction(example: float) -> _Parser:
+    def parse(option: str, value: Any) -> float | None:
+        if value is not None and not (isinstance(value, Real) and 0 < value < 1):
+            raise InvalidInputError(
+                f"{option} is {value!r}; pass a number between 0 and 1, such as {example}."
+            )
+        return None if value is None else float(value)
+
+    return parse
+
+
+def _calibration(option: str, value: object) -> object:
+    if value not in (None, NO_CALIBRATION):
+        raise InvalidInputError(
+            f"As an option, {option} can only be {NO_CALIBRATION!r}; upload data in the field {option}."
+        )
+    return value
 
 
 def _names(option: str, value: object) -> tuple[str, ...]:
@@ -101,7 +124,7 @@ class Options:
         _one_of(None, *PRECISIONS),
         str,
         "|".join(reversed(PRECISIONS)),
-        f"How weights are stored: {DEFAULT_PRECISION}, or with --max-error {PRECISIONS[0]} upwards.",
+        f"How weights are stored: {DEFAULT_PRECISION}, or with a limit on accuracy {PRECISIONS[0]} upwards.",
     )
     fp8_format: str | None = _option(
         lambda _, name: None if name is None else fp8_format(name).name,
@@ -132,6 +155,26 @@ class Options:
         "E",
         "Widen layers until each output's relative error is at most E. Needs --calibration.",
     )
+    min_agreement: float | None = _option(
+        _fraction(0.99),
+        float,
+        "A",
+        "Widen layers until the top class is the source's this often. Needs --calibration.",
+    )
+    min_cosine: float | None = _option(
+        _fraction(0.999),
+        float,
+        "C",
+        "Widen layers until each output's mean cosine to the source's is at least C. Needs --calibration.",
+    )
+    calibration: str | None = _option(
+        _calibration,
+        str,
+        f"DATA|{NO_CALIBRATION}",
+        "Sample inputs: an .npz with an array for each input, an .npy, or a folder. By default they are"
+        f" synthetic. With {NO_CALIBRATION}, weights are rounded to nearest and no layer is widened.",
+    )
+    """Data is not an option's value, since a compile job takes it as a file."""
     keep: tuple[str, ...] = _option(_names, list[str], "GLOB", "Leave matching nodes or weights in fp32.")
     variable: Mapping[str, Placement] = _option(
         _variables, list[str], "NAME[=PLACEMENT]", "A weight that can be read and replaced while serving."
@@ -144,8 +187,20 @@ class Options:
 
     def __post_init__(self) -> None:
         parsed = {f.name: f.metadata["parse"](f.name, getattr(self, f.name)) for f in fields(self)}
-        default = DEFAULT_PRECISION if self.max_error is None else PRECISIONS[0]
+        default = PRECISIONS[0] if self.limits else DEFAULT_PRECISION
         vars(self).update(parsed, precision=parsed["precision"] or default)
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those of the limits on accuracy that were given."""
+        return {name: getattr(self, name) for name in LIMITS if getattr(self, name) is not None}
+
+    @property
+    def floor(self) -> float | None:
+        """The relative error to which layers are widened, unless limits take its place."""
+        if self.limits or self.calibration == NO_CALIBRATION or not self.compresses:
+            return None
+        return FLOORS[self.precision]
 
     @property
     def compresses(self) -> bool:

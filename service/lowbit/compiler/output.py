@@ -18,8 +18,9 @@ from lowbit.compiler.quantization.layers import Layer
 from lowbit.compiler.quantization.plan import Plan
 from lowbit.compiler.quantization.rounding import SMALLEST_WEIGHT_VALUES, StoredWeight
 from lowbit.compiler.samples.reference import Reference
+from lowbit.compiler.samples.trials import Trials
 from lowbit.compiler.serialize import join_weights, split_weights
-from lowbit.compiler.verification.comparison import compare, worst_error
+from lowbit.compiler.verification.comparison import worst_error
 from lowbit.errors import InferenceError, InvalidInputError, ModelError
 from lowbit.report.data import LayerReport, OutputReport, Report, read_report
 from lowbit.runtime.batch_proof import reason_not_to_batch
@@ -30,12 +31,18 @@ _PLAIN_FORMATS = {"float32": "fp32", "float16": "fp16"}
 
 
 def measure_and_write(
-    output: Path, model: FloatModel, reference: Reference, plan: Plan, options: Options, progress: Progress
+    output: Path,
+    model: FloatModel,
+    reference: Reference,
+    trials: Trials,
+    plan: Plan,
+    options: Options,
+    progress: Progress,
 ) -> Report:
     progress("Measuring the error", 0.0)
     lowered = lower(model, plan, options)
     try:
-        measured = compare(*reference.beside(load_lowered(lowered, plan)))
+        measured = trials.measure(load_lowered(lowered, plan))
     except InferenceError as error:
         raise ModelError(f"Compressed, the model fails where the source runs; use --keep. {error}") from error
     progress("Writing the bundle", 0.0)
@@ -48,7 +55,7 @@ def measure_and_write(
         model = replace(model, notes=(*model.notes, f"Requests are not batched: {unbatched}."))
     manifest = Manifest(
         producer=f"lowbit {importlib.metadata.version('lowbit')}",
-        precision=options.precision,
+        precision=plan.precisions or options.precision,
         inputs=model.inputs,
         outputs=model.outputs,
         batchable=not unbatched,
@@ -57,7 +64,9 @@ def measure_and_write(
     )
     members = {
         GRAPH_MEMBER: [memoryview(graph.SerializeToString(deterministic=True))],
-        REPORT_MEMBER: [memoryview(msgspec.json.encode(_report(model, reference, plan, options, measured)))],
+        REPORT_MEMBER: [
+            memoryview(msgspec.json.encode(_report(model, reference, trials, plan, options, measured)))
+        ],
         WEIGHTS_MEMBER: weights,
         **{spec.member: [plan.weights[spec.name].data.data] for spec in plan.variables},
     }
@@ -69,12 +78,17 @@ def measure_and_write(
 
 
 def _report(
-    model: FloatModel, reference: Reference, plan: Plan, options: Options, measured: tuple[OutputReport, ...]
+    model: FloatModel,
+    reference: Reference,
+    trials: Trials,
+    plan: Plan,
+    options: Options,
+    measured: tuple[OutputReport, ...],
 ) -> Report:
     notes = [*reference.notes, *model.notes, *plan.notes]
     if options.compresses and not any(stored.format for stored in plan.weights.values()):
         why = "no weight of this model qualifies" if plan.layers else "the model has no weights"
-        why = "no narrower format meets --max-error" if plan.choices else why
+        why = "no narrower format is accurate enough" if plan.choices else why
         notes.append(f"Nothing was compressed: {why}.")
     if worst_error(measured) > _ALARMING_ERROR:
         notes.append(
@@ -83,10 +97,16 @@ def _report(
     listed = (layer for layer in plan.layers if layer.name in model.variables or _is_notable(layer))
     return Report(
         precision=options.precision,
+        stored_as=plan.precisions,
         source_bytes=model.source_bytes,
-        measured_on="calibration" if reference.fitting else "made-up" if measured else "nothing",
-        samples=len(reference.checking),
+        measured_on="calibration" if trials.is_real else "made-up" if measured else "nothing",
+        samples=len(trials.checking.feeds),
+        sampled=trials.synthetic,
+        calibrated=plan.is_calibrated,
+        floor=options.floor if plan.choices and measured else None,
         max_error=options.max_error,
+        min_agreement=options.min_agreement,
+        min_cosine=options.min_cosine,
         fp16_as_integers=plan.requests_integers,
         outputs=measured,
         layers=tuple(_layer(layer, plan.weights[layer.name]) for layer in listed),
@@ -108,7 +128,7 @@ def _layer(layer: Layer, stored: StoredWeight) -> LayerReport:
         why = next(filter(None, (reason_to_decode(layer, use) for use in layer.uses)), None)
         reasons.append(why and f"decoded to fp32 in memory, since {why}")
     return LayerReport(
-        name=layer.name,
+        name=layer.label,
         operators=tuple(sorted({use.node.op_type for use in layer.uses})),
         shape=layer.array.shape,
         format=format.name if format else _PLAIN_FORMATS.get(plain, plain),
@@ -117,4 +137,5 @@ def _layer(layer: Layer, stored: StoredWeight) -> LayerReport:
         relative_error=stored.relative_error,
         output_error=stored.output_error,
         reason="; ".join(filter(None, reasons)) or None,
+        weight=layer.name,
     )

@@ -8,17 +8,19 @@ from typing import Any
 
 from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.compiler import Progress
-from lowbit.compiler.budget.integers import request_integers
-from lowbit.compiler.budget.search import BudgetSearch
+from lowbit.compiler.budget.judge import Judge
+from lowbit.compiler.budget.limits import check_limits_can_be_shown
+from lowbit.compiler.budget.stages import refine
 from lowbit.compiler.frontend.model import FloatModel, prepare
 from lowbit.compiler.frontend.source import SourceLike, load_source
-from lowbit.compiler.options import Options
+from lowbit.compiler.options import NO_CALIBRATION, Options
 from lowbit.compiler.output import measure_and_write
 from lowbit.compiler.passes import chosen_passes
 from lowbit.compiler.passes.optimize import optimize
 from lowbit.compiler.quantization.plan import Preset, quantize
 from lowbit.compiler.samples.calibration_data import CalibrationData
 from lowbit.compiler.samples.reference import run_source
+from lowbit.compiler.synthesis.trials import Hints, choose_trials
 from lowbit.errors import InvalidInputError
 from lowbit.report.data import Report
 
@@ -38,7 +40,7 @@ def compile(
     """
     if not isinstance(output, str | os.PathLike):
         raise InvalidInputError(f"output is a {type(output).__name__}; pass the bundle's path.")
-    return CompileRequest(source, Options(**options), calibration).compile(user_path(output))
+    return CompileRequest.of(source, calibration, **options).compile(user_path(output))
 
 
 @dataclass(frozen=True)
@@ -47,28 +49,38 @@ class CompileRequest:
     options: Options
     calibration: CalibrationData | None = None
     presets: Mapping[str, Preset] = field(default_factory=dict)
+    hints: Hints = field(default_factory=Hints)
+
+    @classmethod
+    def of(cls, source: SourceLike, calibration: CalibrationData | None, **options: Any) -> "CompileRequest":
+        """``calibration`` is data, or the word that turns calibration off."""
+        if isinstance(calibration, str) and calibration == NO_CALIBRATION:
+            return cls(source, Options(calibration=calibration, **options))
+        return cls(source, Options(**options), calibration)
 
     def compile(self, output: Path, progress: Progress = lambda step, fraction: None) -> Report:
         options, passes = self.options, chosen_passes(self.options)
-        if options.max_error is not None and self.calibration is None:
+        if options.limits and self.calibration is None:
             raise InvalidInputError(
-                "max_error needs calibration data, on which to measure the error;"
+                f"{next(iter(options.limits))} needs calibration data, on which to measure the error;"
                 " pass --calibration DATA.npz."
             )
+        if options.calibration and self.calibration is not None:
+            raise InvalidInputError(f"calibration is {NO_CALIBRATION!r}, but data was given too; drop one.")
         _check_output(output)
         progress("Reading the model", 0.0)
         model = self._read(output)
         progress("Running the source model", 0.0)
-        reference = run_source(model, self.calibration, has_budget=options.max_error is not None)
+        reference = run_source(model, self.calibration, has_budget=bool(options.limits))
+        trials = choose_trials(model, reference, self.hints)
+        if options.limits:
+            check_limits_can_be_shown(trials, options)
         progress("Optimising the graph", 0.0)
         model = optimize(model, reference, passes, progress)
         progress("Compressing weights", 0.0)
-        plan = quantize(model, reference, options, self.presets, progress)
-        if options.max_error is not None:
-            progress("Meeting the error budget", 0.0)
-            plan = BudgetSearch(model, reference, plan, options, progress).meet(options.max_error)
-        plan = request_integers(model, reference, plan, options)
-        return measure_and_write(output, model, reference, plan, options, progress)
+        plan = quantize(model, trials, options, self.presets, progress)
+        plan = refine(Judge(model, trials, options), plan, progress)
+        return measure_and_write(output, model, reference, trials, plan, options, progress)
 
     def _read(self, output: Path) -> FloatModel:
         source = load_source(self.source)

@@ -57,7 +57,7 @@ def _headline(report: Report) -> Element:
     errors = [each.relative_error for each in report.outputs if each.relative_error is not None]
     worst = None if any(each.problem for each in report.outputs) else max(errors, default=None)
     tiles = {
-        "Precision": report.precision,
+        "Precision": report.label,
         "Bundle": text.readable_bytes(report.bundle_bytes),
         "Of the source's size": text.percent(report.bundle_bytes / max(report.source_bytes, 1)),
         "Worst relative error": text.figure(worst),

@@ -21,13 +21,25 @@ def percent(fraction: float | None) -> str:
 def describe_evidence(report: Report) -> str:
     if report.measured_on == "nothing":
         return "The error was not measured."
-    if report.measured_on == "made-up":
-        return (
-            f"Measured against the source model on {report.samples} MADE-UP inputs. Real data may fare"
-            " differently: pass --calibration for figures that you can rely on."
-        )
-    budget = "" if report.max_error is None else f" The budget was {report.max_error:g}."
-    return f"Measured against the source model on {report.samples} held-back calibration samples.{budget}"
+    limits = {
+        "The floor was an error of {:g}.": report.floor,
+        "The budget was {:g}.": report.max_error,
+        "The least agreement allowed was {:g}.": report.min_agreement,
+        "The least cosine allowed was {:g}.": report.min_cosine,
+    }
+    stated = [sentence.format(value) for sentence, value in limits.items() if value is not None]
+    if report.measured_on == "calibration":
+        measured = f"Measured against the source model on {report.samples} held-back calibration samples."
+        return " ".join([measured, *stated])
+    kind = f" ({printable(report.sampled)})" if report.sampled else ""
+    return " ".join(
+        [
+            f"Measured against the source model on {report.samples} MADE-UP inputs{kind}.",
+            *["Rounding was fitted to others."] * report.calibrated,
+            *stated,
+            "Pass --calibration, or run lowbit eval, for figures on your own data.",
+        ]
+    )
 
 
 def describe_bundle(bundle: Bundle) -> str:
@@ -36,12 +48,16 @@ def describe_bundle(bundle: Bundle) -> str:
 
 
 def output_cells(output: OutputReport) -> tuple[str, ...]:
+    error = " ".join(filter(None, [figure(output.relative_error), output.taken]))
+    agreement = percent(output.agreement)
+    if output.least_agreement is not None:
+        agreement += f" of {output.compared} (at least {percent(output.least_agreement)})"
     return (
         output.name,
-        output.problem or figure(output.relative_error),
+        f"not measured: {output.not_measured}" if output.not_measured else output.problem or error,
         figure(output.cosine, ".6f"),
         figure(output.largest_error),
-        percent(output.agreement),
+        agreement,
     )
 
 

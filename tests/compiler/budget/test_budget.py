@@ -49,7 +49,7 @@ def test_precision_is_the_starting_point(tmp_path):
 def test_a_budget_of_zero_compresses_nothing(tmp_path):
     compiled = build(tmp_path, linear(), calibration=SEEN, max_error=0).check(1e-6, x=FRESH)
     assert compiled.formats == ["fp32"]
-    assert "Nothing was compressed: no narrower format meets --max-error" in compiled.notes
+    assert "Nothing was compressed: no narrower format is accurate enough" in compiled.notes
 
 
 @pytest.mark.parametrize("budget", [None, 0.02])

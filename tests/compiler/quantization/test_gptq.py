@@ -127,7 +127,7 @@ def test_tiny_weights_that_meet_huge_inputs_get_the_wider_fp8_range(tmp_path):
     sizes = np.where(np.arange(64) < 8, 1e6, 1).astype(np.float32)
     model, seen = linear(normal(64, 32) / sizes[:, None]), {"x": normal(256, 64) * sizes}
     chosen = build(tmp_path, model, "fp8", calibration=seen)
-    forced = build(tmp_path, model, "fp8", calibration=seen, fp8_format="e4m3fnuz")
+    forced = build(tmp_path, model, "fp8", calibration=seen, fp8_format="e4m3fnuz", max_error=10)
     assert (chosen.formats, forced.formats) == (["e5m2fnuz"], ["e4m3fnuz"])
     fresh = normal(100, 64) * sizes
     assert error_on(chosen, x=fresh) < 0.08 < error_on(forced, x=fresh)

@@ -1,1 +1,1 @@
-"""For --max-error: widens the layers that matter most until the error is within the budget."""
+"""Widens the layers that matter most, until the outputs are within the user's limits or else the floor."""

@@ -2,36 +2,30 @@
 
 from dataclasses import replace
 
-from lowbit.compiler.budget.verdict import judge
-from lowbit.compiler.frontend.model import FloatModel
-from lowbit.compiler.lowering import load_lowered, lower
-from lowbit.compiler.options import Options
+from lowbit.compiler.budget.judge import Judge, Measured
+from lowbit.compiler.budget.limits import limits_of
+from lowbit.compiler.lowering import lower
 from lowbit.compiler.quantization.plan import Plan
-from lowbit.compiler.samples.reference import Reference
-from lowbit.compiler.verification.comparison import compare, worst_error
-from lowbit.errors import InferenceError
 
 MOST_ERROR = 0.005
 """The relative error that any output may have against the source model's."""
+_MOST_GROWTH = 1.02
+"""Beside narrower layers the error is larger anyway, and may grow by this factor."""
 
 
-def request_integers(model: FloatModel, reference: Reference, plan: Plan, options: Options) -> Plan:
+def request_integers(judge: Judge, floats: Measured) -> Plan:
     """The plan with integers, or as it was if they cost too much or nothing could be measured."""
-    formats = (stored.format for name, stored in plan.weights.items() if name not in model.variables)
-    if options.exact or not any(each and each.integers_on_request for each in formats):
+    model, options, plan = judge.model, judge.options, floats.plan
+    formats = [x.format for name, x in plan.weights.items() if x.format and name not in model.variables]
+    if options.exact or not any(each.integers_on_request for each in formats):
         return plan
     faster = replace(plan, requests_integers=True)
-    lowered = lower(model, faster, options)
-    if not any("integers" in node.attributes for node in lowered.graph.all_nodes()):
+    if not any("integers" in node.attributes for node in lower(model, faster, options).graph.all_nodes()):
         return plan
-    run = load_lowered(lowered, faster)
-    try:
-        outputs = compare(*reference.beside(run))
-    except InferenceError:
-        return plan
-    floats = [each for each in outputs if each.relative_error is not None]
-    others_agree = all(each.agreement == 1 for each in outputs if each not in floats)
-    is_close = floats and others_agree and worst_error(outputs) <= MOST_ERROR
-    if is_close and (options.max_error is None or judge(*reference.beside(run)).meets(options.max_error)):
-        return faster
-    return plan
+    measured, allowed = judge.measure(faster), MOST_ERROR
+    if not all(each.integers_on_request for each in formats):
+        allowed = max(allowed, min(_MOST_GROWTH * floats.error, options.floor or float("inf")))
+    others = [each for each in measured.outputs if each.relative_error is None]
+    is_seen = len(others) < len(measured.outputs) and all(each.agreement == 1 for each in others)
+    is_close = measured.error <= allowed and limits_of(options).excess(measured.outputs) <= 1
+    return faster if is_seen and is_close else plan

@@ -1,11 +1,11 @@
-"""Finds the smallest plan that meets the budget on the held-back samples.
+"""Finds the cheapest plan whose outputs pass a test on the checking samples.
 
-Predictions only put plans in order, and come from other samples. The held-back ones decide a single
+Predictions only put plans in order, and come from other samples. The checking ones decide a single
 number, how far along that order to go, which leaves the search little room to overfit them.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -14,97 +14,77 @@ import numpy as np
 
 from lowbit.compiler import Progress
 from lowbit.compiler.budget.frontier import Frontier, frontier
-from lowbit.compiler.budget.sensitivity import predict_squared_errors
-from lowbit.compiler.budget.verdict import Verdict, judge
-from lowbit.compiler.frontend.model import FloatModel
-from lowbit.compiler.lowering import load_lowered, lower
-from lowbit.compiler.options import Options
+from lowbit.compiler.budget.judge import Judge, Measured
+from lowbit.compiler.budget.sensitivity import multiplications, predict_squared_errors
 from lowbit.compiler.quantization.plan import Plan
-from lowbit.compiler.samples.reference import Reference
-from lowbit.errors import InvalidInputError
+from lowbit.report.data import OutputReport
 
-_FEW_SAMPLES = 8
+Excess = Callable[[tuple[OutputReport, ...]], float]
+"""About how many times too large the error is. A plan passes at 1 or less."""
 _GUESSES = 6
-_CLOSE_ENOUGH = 1.005
-"""Each measurement runs every held-back sample, which a smaller gain in bytes is not worth."""
+_FEWEST_RUNS, _MOST_MULTIPLICATIONS = 24, 1 << 38
+_FASTEST_BITS = 8
+"""Narrower weights are multiplied no faster than these, and wider ones take longer in proportion."""
 
 
 @dataclass(frozen=True)
-class BudgetSearch:
-    """Its predictions are made once, and serve any number of budgets."""
+class Search:
+    """Its predictions are made once, and serve any number of tests."""
 
-    model: FloatModel
-    reference: Reference
-    narrowest: Plan
-    options: Options
+    judge: Judge
+    narrowest: Measured
     progress: Progress
+    values_speed: bool = False
+    """Whether a plan's cost counts its running time beside its bytes, and a large model gets fewer runs."""
 
-    def meet(self, budget: float) -> Plan:
-        if not any(spec.numpy_dtype.kind == "f" for spec in self.model.outputs):
-            raise InvalidInputError("max_error limits float outputs, and the model has none; leave it out.")
-        plan = self.narrowest
-        if not self._judge(plan).meets(budget):
-            widest = self._widened([len(choices) - 1 for choices in plan.choices.values()])
-            self._check_reachable(widest, budget)
-            plan = self._search(budget) or widest
-        if (samples := len(self.reference.checking)) >= _FEW_SAMPLES:
-            return plan
-        note = (
-            f"The budget was checked on only {samples} held-back samples, so it may not hold on others;"
-            f" calibrate on {4 * _FEW_SAMPLES} or more."
-        )
-        return replace(plan, notes=[*plan.notes, note])
+    @cached_property
+    def widest(self) -> Measured:
+        return self.judge.measure(self._widened([-1] * len(self.narrowest.plan.choices), ""))
+
+    def cheapest(self, excess: Excess, reason: str, close_enough: float) -> Measured:
+        """Tries the plan that the predictions favour, corrected by the last measurement; then it bisects.
+
+        Each measurement runs every checking sample, so it stops within a factor ``close_enough`` of the best.
+        """
+        plans, last = self._frontier, excess(self.narrowest.outputs)
+        failing, passing, index, best = 0, len(plans.picks), 0, None
+        for attempt in count():
+            is_close = best and plans.sizes[passing] <= plans.sizes[failing + 1] * close_enough
+            if passing - failing <= 1 or is_close:
+                break
+            self.progress("Widening layers", 1 - 0.7**attempt)
+            guess = (failing + passing) // 2
+            if attempt < _GUESSES and 0 < last < math.inf:
+                guess = int(np.sum(plans.errors > plans.errors[index] / last / close_enough))
+            smaller = int(np.sum(plans.sizes * close_enough < plans.sizes[passing])) if best else passing
+            index = max(failing + 1, min(guess, smaller - 1))
+            measured = self.judge.measure(self._widened(plans.picks[index], reason))
+            if (last := excess(measured.outputs)) <= 1:
+                passing, best = index, measured
+            else:
+                failing = index
+        return best or self.widest._replace(plan=self._widened([-1] * plans.picks.shape[1], reason))
 
     @cached_property
     def _frontier(self) -> Frontier:
-        layers, choices = {layer.name: layer for layer in self.narrowest.layers}, self.narrowest.choices
-        sizes = [[each.size_bytes(layers[name]) for each in choices[name]] for name in choices]
-        errors = predict_squared_errors(
-            self.model, self.reference, choices, self.options.exact, self.progress
-        )
-        return frontier(sizes, errors)
+        choices = self.narrowest.plan.choices
+        costs = [np.array([each.size_bytes for each in ways]) for ways in choices.values()]
+        most_runs = len(choices)
+        if self.values_speed:  # Twice the time then costs as much as twice the bytes.
+            counts = multiplications(self.judge, self.narrowest.plan)
+            most_runs = min(most_runs, max(_FEWEST_RUNS, _MOST_MULTIPLICATIONS // max(1, sum(counts))))
+            bytes_each = sum(each[0] for each in costs) / max(1, sum(counts))
+            for cost, ways, work in zip(costs, choices.values(), counts, strict=True):
+                bits = np.array([max(_FASTEST_BITS, x.format.bits if x.format else 32) for x in ways])
+                cost += (bytes_each * work * bits / _FASTEST_BITS).astype(cost.dtype)
+        errors = predict_squared_errors(self.judge, self.narrowest.plan, most_runs, self.progress)
+        return frontier([each.tolist() for each in costs], errors)
 
-    def _search(self, budget: float) -> Plan | None:
-        """Tries the plan that the predictions favour, corrected by the last measurement; then it bisects."""
-        plans = self._frontier
-        failing, passing, allowed, best = -1, len(plans.picks), budget, None
-        for attempt in count():
-            is_close = best and plans.sizes[passing] <= plans.sizes[failing + 1] * _CLOSE_ENOUGH
-            if passing - failing == 1 or is_close:
-                break
-            self.progress("Meeting the error budget", 1 - 0.7**attempt)
-            guess = int(np.sum(plans.errors > allowed)) if attempt < _GUESSES else (failing + passing) // 2
-            smaller = int(np.sum(plans.sizes * _CLOSE_ENOUGH < plans.sizes[passing])) if best else passing
-            index = max(failing + 1, min(guess, smaller - 1))
-            verdict = self._judge(plan := self._widened(plans.picks[index]))
-            if verdict.meets(budget):
-                passing, best = index, plan
-            else:
-                failing = index
-            needed = verdict.needed_budget
-            allowed = plans.errors[index] * budget / needed / _CLOSE_ENOUGH if verdict.error else math.inf
-        return best
-
-    def _judge(self, plan: Plan) -> Verdict:
-        return judge(*self.reference.beside(load_lowered(lower(self.model, plan, self.options), plan)))
-
-    def _widened(self, picks: Sequence[int]) -> Plan:
+    def _widened(self, picks: Sequence[int], reason: str) -> Plan:
+        plan = self.narrowest.plan
         widened = {
-            name: replace(choices[pick], reason="it was widened to meet --max-error")
-            for (name, choices), pick in zip(self.narrowest.choices.items(), picks, strict=True)
+            name: replace(choices[pick].stored(), reason=reason)
+            for (name, choices), pick in zip(plan.choices.items(), picks, strict=True)
             if pick
         }
-        return replace(self.narrowest, weights={**self.narrowest.weights, **widened})
-
-    def _check_reachable(self, widest: Plan, budget: float) -> None:
-        if (error := self._judge(widest).error) <= budget:
-            return
-        fixes = ["raise it"]
-        if self.options.activations:
-            fixes.append("drop --activations")
-        if any(widest.weights[spec.name].format for spec in widest.variables):
-            fixes.append("--keep the variables, whose format it never changes")
-        raise InvalidInputError(
-            f"max_error is {budget:g}, but the error is {error:.3g} even with no constant weight compressed;"
-            f" {', or '.join(fixes)}."
-        )
+        return replace(plan, weights={**plan.weights, **widened})

@@ -11,7 +11,7 @@ from lowbit.compiler.graph import is_op, nodes, operand
 from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.layers import Layer
 from lowbit.compiler.quantization.taps import can_watch, watch
-from lowbit.compiler.samples.reference import Reference
+from lowbit.compiler.samples.trials import Trials
 from lowbit.errors import InvalidInputError
 from lowbit.formats.casts.scale import select_scale
 
@@ -38,18 +38,20 @@ def rounded_operands(
 
 
 def choose_activation_scales(
-    model: FloatModel, reference: Reference, layers: Sequence[Layer], options: Options, progress: Progress
+    model: FloatModel, trials: Trials, layers: Sequence[Layer], options: Options, progress: Progress
 ) -> dict[str, Fp8Scale]:
-    if not (options.activations and reference.fitting):
+    """Only the user's samples show how large activations will be."""
+    if not (options.activations and trials.is_real):
         return {}
     operands = (operand(*each) for each in rounded_operands(model.ir, layers, options))
     peaks = {value.name or "": 0.0 for value in operands if can_watch(model.ir, value)}
     if not peaks:
         return {}
+    fitting = trials.fitting()
     sampled: dict[str, list[np.ndarray]] = {name: [] for name in peaks}
-    rng, share = np.random.default_rng(0), -(-_SAMPLED_VALUES // len(reference.fitting))
-    for index, values in enumerate(watch(model, peaks, reference.fitting)):
-        progress("Choosing activation scales", index / len(reference.fitting))
+    rng, share = np.random.default_rng(0), -(-_SAMPLED_VALUES // len(fitting))
+    for index, values in enumerate(watch(model, peaks, fitting)):
+        progress("Choosing activation scales", index / len(fitting))
         for name, x in values.items():
             if (finite := x[np.isfinite(x)]).size:
                 peaks[name] = max(peaks[name], float(np.abs(finite).max()))

@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from lowbit.compiler.frontend.model import FloatModel
 from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.gptq import Factor, compensate, depth_costs, factorize
 from lowbit.compiler.quantization.layers import Layer
-from lowbit.compiler.quantization.rounding import Encoder, StoredWeight, column_blocks, compress, root_ratio
+from lowbit.compiler.quantization.rounding import StoredWeight, column_blocks, root_ratio
 from lowbit.compiler.quantization.statistics import Statistics, gather
-from lowbit.compiler.samples.reference import Reference
+from lowbit.compiler.samples.trials import Trials
 from lowbit.errors import InvalidInputError
 from lowbit.formats.base import Format
 from lowbit.formats.registry import TIED_TABLE_FORMAT
@@ -25,16 +24,41 @@ _MOST_DRIFT = 2.5
 """GPTQ may leave a tied table's weights with this many times the error of plain rounding."""
 
 
+@dataclass
+class Fit:
+    """What the samples showed about one layer."""
+
+    layer: Layer
+    options: Options
+    factors: Sequence[Factor]
+    checking_rows: Sequence[np.ndarray]
+    is_unseen: bool
+    """Whether GPTQ was wanted, but the samples gave it no statistics."""
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(x.feedback.nbytes for x in self.factors) + sum(x.nbytes for x in self.checking_rows)
+
+    def release(self) -> None:
+        self.factors = self.checking_rows = ()
+
+    def refine(self, stored: StoredWeight) -> StoredWeight:
+        """Plain rounding, which ``stored`` holds, has decided which precision holds the weight."""
+        if stored.format and stored.format.uses_gptq:
+            formats = self.options.formats(stored.format.precision)
+            stored = replace(_fit(self.layer, formats, self.factors), reason=stored.reason)
+        return _with_output_error(self.layer, stored, self.checking_rows)
+
+
 def calibrate(
-    model: FloatModel, reference: Reference, layers: Sequence[Layer], options: Options, progress: Progress
-) -> Iterator[tuple[Layer, Encoder, bool]]:
-    """Each layer with its encoder, and whether GPTQ was wanted but the samples gave it no statistics."""
+    model: FloatModel, trials: Trials, layers: Sequence[Layer], options: Options, progress: Progress
+) -> Iterator[Fit]:
     uses_gptq = any(each.uses_gptq for each in options.formats(options.precision))
-    for statistics, sharing in gather(model, reference, layers, uses_gptq, progress):
+    for statistics, sharing in gather(model, trials, layers, uses_gptq, progress):
         factors = _factors_for(sharing, statistics)
         for layer in sharing:
             is_unseen = uses_gptq and not factors and any(use.kind != "lookup" for use in layer.uses)
-            yield layer, partial(_encode, layer, options, statistics, factors), is_unseen
+            yield Fit(layer, options, factors, statistics.checking_rows, is_unseen)
 
 
 def _factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor]:
@@ -58,15 +82,6 @@ def _factors_for(layers: Sequence[Layer], statistics: Statistics) -> list[Factor
     return factors
 
 
-def _encode(
-    layer: Layer, options: Options, statistics: Statistics, factors: Sequence[Factor], precision: str
-) -> StoredWeight:
-    stored = compress(layer, options, precision)  # Plain rounding decides which precision holds the weight.
-    if stored.format and stored.format.uses_gptq:
-        stored = replace(_fit(layer, options.formats(stored.format.precision), factors), reason=stored.reason)
-    return _with_output_error(layer, stored, statistics)
-
-
 def _fit(layer: Layer, formats: Sequence[Format], factors: Sequence[Factor]) -> StoredWeight:
     costs = depth_costs(factors, layer.depth)
     format = _best_format(layer, formats, costs)
@@ -88,11 +103,13 @@ def _best_format(layer: Layer, formats: Sequence[Format], costs: np.ndarray) -> 
     return min(formats, key=lambda each: _energy((each.quantize(values).values() - values) * np.sqrt(costs)))
 
 
-def _with_output_error(layer: Layer, stored: StoredWeight, statistics: Statistics) -> StoredWeight:
+def _with_output_error(
+    layer: Layer, stored: StoredWeight, checking_rows: Sequence[np.ndarray]
+) -> StoredWeight:
     """Adds the error of the layer's own product or lookup, on rows of the held-back samples."""
-    if stored.format is None or not statistics.checking_rows:
+    if stored.format is None or not checking_rows:
         return stored
-    rows, error, energy = np.concatenate(statistics.checking_rows), 0.0, 0.0
+    rows, error, energy = np.concatenate(checking_rows), 0.0, 0.0
     for columns in column_blocks(layer, _BLOCK_VALUES):
         values = layer.matrix(columns)
         start, size = (stored.format.packed_bytes(each, layer.depth) for each in (columns.start, len(values)))

@@ -14,7 +14,7 @@ import numpy as np
 from lowbit.compiler.quantization.statistics import Statistics
 from lowbit.formats.base import Format, Grid, Matrix
 
-_BLOCK = 64
+_BLOCK, _CHOLESKY_BLOCK = 64, 128
 _LEAST_DAMPING, _DAMPING_PER_DEPTH = 0.01, 0.3
 
 
@@ -39,18 +39,35 @@ def factorize(statistics: Statistics, restraint: float = 0.0) -> list[Factor]:
             return []
         order = np.argsort(-energies, kind="stable")
         backwards = order[::-1]
-        damped = hessian[np.ix_(backwards, backwards)].astype(np.float64)
+        damped = hessian.take(backwards, axis=0).take(backwards, axis=1)
+        peak = float(energies.max())
+        damped /= peak
+        energies /= peak
         # The fewer the rows, the more of what looks like correlation is chance. The median, unlike the
         # mean, is not raised by the few huge channels that transformers have.
         damping = _LEAST_DAMPING + _DAMPING_PER_DEPTH * len(order) / statistics.rows
         typical = np.median(energies[energies > 0])
         floor = damping * typical + restraint * energies.mean()
         damped[np.diag_indices(len(order))] += floor + _LEAST_DAMPING * energies[backwards]
-        upper = np.linalg.cholesky(damped)[::-1, ::-1]
+        upper = _cholesky(damped)[::-1, ::-1]
         roots = upper.diagonal().copy()
         upper /= roots
-        factors.append(Factor(order + span.start, upper.T.astype(np.float32, order="C"), roots**2))
+        factors.append(
+            Factor(order + span.start, np.ascontiguousarray(upper.T), peak * roots.astype(np.float64) ** 2)
+        )
     return factors
+
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray:
+    """The lower factor, in place. Damping makes float32 enough, whereas NumPy would widen it all."""
+    for start in range(0, len(matrix), _CHOLESKY_BLOCK):
+        block = slice(start, start + _CHOLESKY_BLOCK)
+        panel = matrix[start:, block] - matrix[start:, :start] @ matrix[block, :start].T
+        corner = np.linalg.cholesky(panel[:_CHOLESKY_BLOCK].astype(np.float64))
+        matrix[:start, block], matrix[block, block] = 0, corner
+        if len(panel) > _CHOLESKY_BLOCK:
+            matrix[block.stop :, block] = panel[_CHOLESKY_BLOCK:] @ np.linalg.inv(corner).T.astype(np.float32)
+    return matrix
 
 
 def depth_costs(factors: Sequence[Factor], depth: int) -> np.ndarray:

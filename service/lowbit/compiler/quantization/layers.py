@@ -1,6 +1,7 @@
 """Finds a model's weights, and how each is read."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -11,6 +12,8 @@ import onnx_ir as ir
 from lowbit.compiler.graph import attribute, constant, is_op, operand, producer, rank
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+_NUMBERED = re.compile(r"onnx::.*|(val|permute|t|transpose|const_fold_opt_)?_?\d+")
+"""The names that exporters give to weights that they have transposed or folded."""
 _OPERATORS = ("MatMul", "Gemm", "Conv", "Gather")
 
 
@@ -94,6 +97,12 @@ class Layer:
         auto_pad = attribute(node, "auto_pad", "NOTSET")
         pads = tuple((auto_pad != "VALID" and attribute(node, "pads")) or [0, 0] * len(sizes))
         return Window(sizes, strides, dilations, pads, auto_pad, attribute(node, "group", 1))
+
+    @property
+    def label(self) -> str:
+        """The name by which the report calls it. A variable goes by the name under which it is served."""
+        is_numbered = _NUMBERED.fullmatch(self.name) and self.uses and self.value.is_initializer()
+        return (self.uses[0].node.name if is_numbered else None) or self.name
 
     @property
     def names(self) -> list[str | None]:

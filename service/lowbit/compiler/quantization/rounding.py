@@ -1,7 +1,7 @@
 """Chooses the precision for one weight, and rounds it to nearest."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -33,10 +33,6 @@ class StoredWeight:
         return self.data.size if self.format else layer.array.nbytes
 
 
-Encoder = Callable[[str], StoredWeight]
-"""Stores one layer at a given precision."""
-
-
 def reason_to_leave(layer: Layer, options: Options) -> str | None:
     if layer.array.dtype.kind != "f" and not layer.uses:
         return f"it is {layer.array.dtype.name}, not float32 or float16"
@@ -54,7 +50,7 @@ def reason_to_leave(layer: Layer, options: Options) -> str | None:
     return None
 
 
-def _useful_precisions(layer: Layer, options: Options) -> list[str]:
+def useful_precisions(layer: Layer, options: Options) -> list[str]:
     """From the chosen precision up, those that are smaller than the source and than any with more bits."""
     useful: dict[Format, int] = {}
     for precision in reversed(widening(options.precision)):
@@ -70,26 +66,18 @@ def _useful_precisions(layer: Layer, options: Options) -> list[str]:
     return [format.precision for format in reversed(useful)]
 
 
-def choices_for(layer: Layer, options: Options, encode: Encoder) -> list[StoredWeight]:
-    """The way to store a layer, then for a budget each wider way, ending with the source's."""
-    if options.max_error is None:
-        if options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
-            return [encode(options.precision)]
-        stored = encode(TIED_TABLE_FORMAT.precision)
-        return [replace(stored, reason=stored.reason or "it is a table tied to an output layer")]
-    choices = [encode(options.precision)]
-    if not choices[0].format:
-        return choices
-    for wider in map(encode, _useful_precisions(layer, options)[1:]):
-        if wider.format and wider.data.size > choices[-1].data.size:
-            choices.append(wider)
-    return [*choices, StoredWeight()]
+def narrowest(layer: Layer, options: Options) -> StoredWeight:
+    """Plain rounding at the chosen precision. A budget alone decides how wide a tied table must be."""
+    if options.limits or options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
+        return compress(layer, options, options.precision)
+    stored = compress(layer, options, TIED_TABLE_FORMAT.precision)
+    return replace(stored, reason=stored.reason or "it is a table tied to an output layer")
 
 
 def compress(layer: Layer, options: Options, precision: str) -> StoredWeight:
     """Rounds to nearest at ``precision``, or at the next wider one that holds the weight and saves bytes."""
     reason = None
-    useful = _useful_precisions(layer, options)
+    useful = useful_precisions(layer, options)
     for candidate in widening(precision):
         if candidate not in useful:
             reason = reason or f"padding it to the kernels' blocks leaves {candidate} no smaller"

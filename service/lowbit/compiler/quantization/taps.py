@@ -17,7 +17,7 @@ from lowbit.runtime.batching import Tensors
 _MOST_PATCH_VALUES = 1 << 22
 
 
-def _patches(window: Window, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _patches(window: Window, x: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
     """im2col, as (positions, groups, depth) with channels last. A large image's positions are sampled."""
     count, groups, channels = len(window.sizes), window.groups, x.shape[1]
     pads = [window.pads(axis, x.shape[2 + axis]) for axis in range(count)]
@@ -26,7 +26,7 @@ def _patches(window: Window, x: np.ndarray, rng: np.random.Generator) -> np.ndar
     views = views[tuple(slice(None, None, s) for s in (1, *window.strides, 1, *window.dilations))]
     views = np.moveaxis(views, count + 1, -1)
     grid, width = views.shape[: count + 1], channels * int(np.prod(window.sizes))
-    positions = sample_rows(np.arange(np.prod(grid)), max(1, _MOST_PATCH_VALUES // width), rng)
+    positions = sample_rows(np.arange(np.prod(grid)), max(1, min(most, _MOST_PATCH_VALUES // width)), rng)
     patches = views[np.unravel_index(positions, grid)]
     patches = patches.reshape(len(positions), width // channels, groups, channels // groups)
     return np.asarray(patches.swapaxes(1, 2).reshape(len(positions), groups, width // groups))
@@ -41,13 +41,13 @@ class Tap:
     depth_axis: int = -1
     window: Window | None = None
 
-    def rows(self, x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def rows(self, x: np.ndarray, most_patches: int, rng: np.random.Generator) -> np.ndarray:
         """(rows, groups, depth), or for a lookup the indices."""
         if self.is_lookup:
             return x.reshape(-1)
         x = x.astype(np.float32, copy=False)
         if self.window:
-            return _patches(self.window, x, rng)
+            return _patches(self.window, x, most_patches, rng)
         x = np.moveaxis(x, self.depth_axis, -1) if x.ndim > 1 else x
         return x.reshape(-1, 1, x.shape[-1])
 

@@ -19,7 +19,7 @@ class Split:
     fitting: list[Tensors]
     """What rounding is fitted to."""
     ranking: list[Tensors]
-    """For a budget: further samples, which show how much each layer matters."""
+    """Samples that show how much each layer matters. For a budget they are not fitted to."""
     checking: list[Tensors]
 
 
@@ -33,11 +33,10 @@ def split_samples(samples: Sequence[Tensors], has_budget: bool) -> Split:
         )
     chosen = [distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))[:MOST_SAMPLES]]
     checking = max(1, min(len(chosen) // 4, _MOST_CHECKING))
-    ranking = checking
-    if has_budget:  # These run once for each layer, so large samples are few.
-        ranking += min(len(chosen) // 8, _MOST_RANKING, _RANKING_BATCHES * _batch_size(chosen[0]))
-    fitting = chosen[ranking:]
-    return Split(fitting, chosen[checking:ranking] or fitting[:1], chosen[:checking])
+    # These run once for each layer, so large samples are few.
+    ranking = min(len(chosen) // 8, _MOST_RANKING, _RANKING_BATCHES * _batch_size(chosen[0]))
+    fitting = chosen[checking + ranking * has_budget :]
+    return Split(fitting, chosen[checking:][: max(1, ranking)], chosen[:checking])
 
 
 def _digest(sample: Tensors) -> bytes:
@@ -63,5 +62,7 @@ def batched(samples: Sequence[Tensors]) -> list[Tensors]:
 
 
 def _batch_size(sample: Tensors) -> int:
-    room = ((_BATCH_FLOATS if x.dtype.kind == "f" else _BATCH_INTEGERS) // x.size for x in sample.values())
-    return max(1, min(room))
+    room = (
+        (_BATCH_FLOATS if x.dtype.kind == "f" else _BATCH_INTEGERS) // max(1, x.size) for x in sample.values()
+    )
+    return max(1, min(room, default=1))
