@@ -85,13 +85,14 @@ test-native: .venv/installed-dev
 	LOWBIT_TEST_HEADERS=build/headers $(SLOW) tests/native
 
 # The quick tests that need no further tools, on the lowest version of each dependency that we allow.
+# huggingface-hub needs typer-slim, whose later versions would bring a later typer.
 LOWEST := build/environments/lowest
 LOWEST_TESTS ?= tests/api/http tests/api/test_access.py tests/bundle tests/cli tests/compiler tests/formats \
 	tests/runtime tests/sdk tests/serving tests/workers
 test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
-	$(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct --only-binary :all: \
-		--extra postgres pyproject.toml clients/python/pyproject.toml > $(LOWEST)/pins.txt
+	echo 'typer-slim>=0.19' | $(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
+		--only-binary :all: --extra postgres pyproject.toml clients/python/pyproject.toml - > $(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . \
 		--editable clients/python hypothesis psutil pytest pytest-timeout 'tritonclient[http]'
 	$(LOWEST)/bin/pytest -k 'not type_checker' $(LOWEST_TESTS) $(ARGS)
