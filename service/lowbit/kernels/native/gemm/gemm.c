@@ -97,7 +97,7 @@ static void finish_panels(const plan *s, lb_row_kind kind, const row_list *rows,
         const size_t offset = first - start, lane = first % LB_PANEL;
         stop = lane ? lb_min(first - lane + LB_PANEL, end) : end;
         s->isa->apply_epilogue(&(lb_epilogue){
-            .sums = sums + (offset - lane) * rows->count + lane,
+            .sums = sums + offset,
             .factors = factors + offset,
             .bias = bias + offset,
             .residual = p->residual ? p->residual + first : NULL,
@@ -119,7 +119,7 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
     const uint8_t *base = kind == LB_FLOAT_ROWS ? (const uint8_t *)p->input : s->rounded;
     const size_t row_bytes = kind == LB_FLOAT_ROWS ? p->input_stride * sizeof(float) : s->row_bytes;
     const uint8_t *pointers[BLOCK_ROWS];
-    _Alignas(64) float sums[(LB_BLOCK_PANELS * BLOCK_ROWS + 1) * LB_PANEL];
+    _Alignas(64) float sums[BLOCK_ROWS * LB_SUM_STRIDE];
 
     /* Four panels of halves, and the floats made from them, would not fit the L1 cache at the full depth. */
     const size_t chunk_depth = kind == LB_FLOAT_ROWS && w->format->line_depth && w->format->line_depth <= 2 &&
@@ -127,8 +127,11 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
                                    ? LB_CHUNK_DEPTH / 2
                                    : LB_CHUNK_DEPTH;
     const size_t chunk_row_bytes = lb_lay_out_row(w, kind, chunk_depth).bytes;
-    lb_chunk chunk = {
-        .panel_bytes = w->panel_bytes, .rows = pointers, .row_count = rows->count, .is_first = true};
+    lb_chunk chunk = {.panel_bytes = w->panel_bytes,
+                      .rows = pointers,
+                      .row_count = rows->count,
+                      .sum_stride = LB_SUM_STRIDE,
+                      .is_first = true};
     size_t start = lb_depth_offset(w, 0);
     for (size_t tap = 0; tap < s->taps; tap++) {
         point_at_tap(&s->window, rows, tap, base, row_bytes, s->zeros, pointers);
@@ -145,7 +148,7 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
                 chunk.next_weights = i + chunk.panels < count ? chunk.weights + chunk.panels * w->panel_bytes
                                      : end < w->panel_bytes   ? lb_panel(w, first) + end
                                                               : lb_panel(w, first + count);
-                chunk.sums = sums + i * rows->count * LB_PANEL;
+                chunk.sums = sums + i * LB_PANEL;
                 s->isa->accumulate(w, kind, &chunk);
             }
             start = end;

@@ -8,6 +8,9 @@ enum {
     LB_CHUNK_DEPTH = 256, /* weights are decoded this far at a time, so that they stay in the L1 cache */
     LB_CHUNK_PANELS = 4,  /* and at most this many panels at a time */
     LB_BLOCK_PANELS = 8,  /* the most panels whose sums are finished together */
+    /* The floats from one row of those sums to the next. An odd number of lines spreads them over the cache.
+     */
+    LB_SUM_STRIDE = (LB_BLOCK_PANELS + 1) * LB_PANEL,
 };
 
 /* A row of integer activations is a run of blocks: the values, then this tail. */
@@ -35,7 +38,7 @@ static inline lb_row_layout lb_lay_out_row(const lb_weights *w, lb_row_kind kind
                            (padded << is_wide) + lb_ceil_div(padded, block) * sizeof(lb_block_tail)};
 }
 
-/* sums[panel][row][16] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of adjacent panels) */
+/* sums[row][column] += (up to LB_CHUNK_DEPTH values of each row) x (the same depths of adjacent panels) */
 typedef struct {
     const uint8_t *weights, *next_weights; /* the second is prefetched meanwhile */
     const uint8_t *scales;                 /* the first group's, or the header of a format without groups */
@@ -44,7 +47,8 @@ typedef struct {
     const uint8_t *const *rows;
     size_t row_count, row_offset_bytes;
     float *sums;
-    bool is_first; /* the sums hold nothing yet */
+    size_t sum_stride; /* from one row to the next. Integer rows need it to be LB_SUM_STRIDE. */
+    bool is_first;     /* the sums hold nothing yet */
 } lb_chunk;
 
 typedef enum {
@@ -67,7 +71,7 @@ typedef struct {
 } lb_activation;
 
 /* output[row] = activation(sums[row] * factors + bias + residual[row]). The first three are padded to whole
- * panels. */
+ * panels, and the rows of sums are LB_SUM_STRIDE apart. */
 typedef struct {
     const float *sums, *factors, *bias;
     const float *residual; /* or NULL */

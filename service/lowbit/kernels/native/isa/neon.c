@@ -55,7 +55,7 @@ INLINE line int16_from_e4m3(const uint8_t *p) {
 #define NARROW_SUMS 0
 #define CODE_OFFSET_REMOVED 128
 INLINE line remove_code_offset(line codes) { RETURN_PARTS(line, codes.part[i] ^ (int32_t)0x80808080); }
-INLINE line dot4_begin(int32_t seed) { return splat_int32(seed); }
+INLINE line dot4_begin(const uint8_t *seed) { return splat_int32(load_int32(seed)); }
 INLINE void dot4_add(line *sum, line w, ints x) {
     EACH_PART sum->part[i] = vdotq_s32(sum->part[i], (int8x16_t)w.part[i], (int8x16_t)x);
 }

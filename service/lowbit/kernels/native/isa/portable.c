@@ -88,7 +88,7 @@ INLINE void dot2_add(line *sum, line weights, ints x) {
 #define NARROW_SUMS 1
 #define CODE_OFFSET_REMOVED 0
 INLINE line remove_code_offset(line codes) { return codes; }
-INLINE line dot4_begin(int32_t seed) { return splat_int32(seed); }
+INLINE line dot4_begin(const uint8_t *seed) { return splat_int32(load_int32(seed)); }
 INLINE void dot4_add(line *sum, line weights, ints four) {
     typedef int16_t halves __attribute__((vector_size(4 * LANES)));
     typedef uint16_t unsigned_halves __attribute__((vector_size(4 * LANES)));

@@ -38,11 +38,10 @@ INLINE float largest_lane(floats x) {
  * given intrinsics, GCC copies and spills them. The intrinsics serve where the instructions are emulated. */
 #if defined(LB_EMULATED)
 #define DOT_STEP(fused, multiply, add, multiply_intrinsic, add_intrinsic)                              \
-    RETURN_PARTS(                                                                                      \
-        line,                                                                                          \
+    EACH_PART sum->part[i] =                                                                           \
         (ints)(HAS_VNNI ? X86(fused##_epi32)((INTEGERS)sum->part[i], (INTEGERS)w.part[i], (INTEGERS)x) \
                         : X86(add_intrinsic)((INTEGERS)sum->part[i],                                   \
-                                             X86(multiply_intrinsic)((INTEGERS)w.part[i], (INTEGERS)x))))
+                                             X86(multiply_intrinsic)((INTEGERS)w.part[i], (INTEGERS)x)))
 #elif HAS_VNNI
 #define DOT_STEP(fused, ...)                                         \
     EACH_PART __asm__ volatile(VNNI_PREFIX "vp" #fused " %2, %1, %0" \
@@ -63,14 +62,24 @@ INLINE float largest_lane(floats x) {
                      : "x"(w.part[0]), "x"(w.part[1]))
 #endif
 
+INLINE ints broadcast(const uint8_t *p) {
+#ifndef LB_EMULATED
+    ints x; /* as assembly, or GCC loads several rows early and spills */
+    __asm__ volatile("vpbroadcastd %1, %0" : "=v"(x) : "m"(*(const int32_t *)p));
+    return x;
+#else
+    return splat_int32(load_int32(p)).part[0];
+#endif
+}
+
 INLINE void dot2_add(line *sum, line w, ints x) {
     DOT_STEP(dpwssd, "vpmaddwd", "vpaddd", madd_epi16, add_epi32);
 }
-INLINE line dot4_begin(int32_t seed) {
-    line sum = splat_int32(seed);
+INLINE line dot4_begin(const uint8_t *seed) {
+    line sum;
+    EACH_PART sum.part[i] = broadcast(seed);
 #ifndef LB_EMULATED
-    EACH_PART __asm__ volatile(""
-                               : "+v"(sum.part[i])); /* a register of its own for each sum, from the start */
+    EACH_PART __asm__ volatile("" : "+v"(sum.part[i])); /* or GCC copies each sum to another register */
 #endif
     return sum;
 }
@@ -80,14 +89,4 @@ INLINE void dot4_add(line *sum, line w, ints x) {
 INLINE floats dot4_end(line sum) {
     if (NARROW_SUMS) EACH_PART sum.part[i] = (ints)X86(madd_epi16)((INTEGERS)sum.part[i], X86(set1_epi16)(1));
     return to_floats(sum);
-}
-
-INLINE ints broadcast(const uint8_t *p) {
-#if LANES == 16 && !defined(LB_EMULATED)
-    ints x; /* as assembly, or GCC loads several rows early and spills */
-    __asm__ volatile("vpbroadcastd %1, %0" : "=v"(x) : "m"(*(const int32_t *)p));
-    return x;
-#else
-    return splat_int32(load_int32(p)).part[0];
-#endif
 }

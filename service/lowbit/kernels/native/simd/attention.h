@@ -9,14 +9,29 @@
 
 enum { ATTENTION_ROWS = 4 * TILE_ROWS }; /* queries at a time, so that their scores stay in the cache */
 
+/* Four values of four keys, turned to four lanes of four lines. */
+INLINE void transpose_quads(const float *key, size_t stride, float *out) {
+    quad in[4];
+    UNROLLED for (size_t i = 0; i < 4; i++) memcpy(&in[i], key + i * stride, sizeof(quad));
+    UNROLLED for (size_t i = 0; i < 4; i += 2) {
+        const quad a = {in[0][i], in[1][i], in[0][i + 1], in[1][i + 1]},
+                   b = {in[2][i], in[3][i], in[2][i + 1], in[3][i + 1]};
+        *(quad *)(out + i * LB_PANEL) = (quad){a[0], a[1], b[0], b[1]};
+        *(quad *)(out + (i + 1) * LB_PANEL) = (quad){a[2], a[3], b[2], b[3]};
+    }
+}
+
 static void pack_keys(const lb_head *h, float *restrict panels) {
     for (size_t first = 0; first < h->keys; first += LB_PANEL, panels += h->key_size * LB_PANEL) {
         const size_t count = lb_min(LB_PANEL, h->keys - first), stride = h->key_stride, size = h->key_size;
         const float *restrict key = h->key + first * stride;
         if (count < LB_PANEL) memset(panels, 0, size * LB_PANEL * sizeof(float));
-        for (size_t lane = 0; lane < count; lane++)
-            _Pragma("GCC unroll 8") for (size_t k = 0; k < size; k++) panels[k * LB_PANEL + lane] =
-                key[lane * stride + k];
+        size_t lane = 0;
+        for (; !(size % 4) && lane + 4 <= count; lane += 4)
+            for (size_t k = 0; k < size; k += 4)
+                transpose_quads(key + lane * stride + k, stride, panels + k * LB_PANEL + lane);
+        for (; lane < count; lane++)
+            for (size_t k = 0; k < size; k++) panels[k * LB_PANEL + lane] = key[lane * stride + k];
     }
 }
 
@@ -26,90 +41,95 @@ static void pack_values(const lb_head *h, float *panels) {
             store(panels, load_some(h->value + k * h->value_stride + first, h->value_size - first, 0.0f));
 }
 
-/* sums[panel][row][16] = rows x panels, for as many panels as one chunk takes; returns their columns. */
-static size_t multiply_floats(const uint8_t *const *rows, size_t count, const float *panels, size_t columns,
-                              size_t depth, float *sums) {
-    const lb_chunk chunk = {.next_weights = (const uint8_t *)panels,
-                            .panels = lb_chunk_panels(TILE_PANELS, columns / LB_PANEL),
-                            .depth = depth,
-                            .rows = rows,
-                            .row_count = count,
-                            .sums = sums,
-                            .is_first = true};
-    run_tiles(tiles_of_floats, &chunk,
-              &(tile){.weights = (const uint8_t *)panels, .weight_stride_bytes = depth * LB_LINE_BYTES});
-    return chunk.panels * LB_PANEL;
+/* out[row][columns] = rows x panels. */
+static void multiply_floats(const uint8_t *const *rows, size_t count, const float *panels, size_t columns,
+                            size_t depth, float *out) {
+    lb_chunk chunk = {
+        .depth = depth, .rows = rows, .row_count = count, .sum_stride = columns, .is_first = true};
+    for (size_t k = 0; k < columns; k += chunk.panels * LB_PANEL) {
+        const uint8_t *weights = (const uint8_t *)(panels + k * depth);
+        chunk.panels = lb_chunk_panels(TILE_PANELS, (columns - k) / LB_PANEL);
+        chunk.next_weights = TILE_PANELS > 1 ? NULL : weights;
+        chunk.sums = out + k;
+        run_tiles(tiles_of_floats, &chunk,
+                  &(tile){.weights = weights, .weight_stride_bytes = depth * LB_LINE_BYTES});
+    }
 }
 
-/* Scales and masks one query's scores for `width` keys from `first`. Keys past the last score -infinity. */
-INLINE void mask_scores(const lb_head *h, size_t query, size_t first, size_t width, const float *sums,
-                        size_t sum_stride, float *scores) {
+/* Scales and masks one query's scores, and returns the largest. Keys past the last score -infinity. */
+INLINE float mask_scores(const lb_head *h, size_t query, float *scores) {
     const float *mask = h->mask ? h->mask + query * h->mask_strides[0] : NULL;
     const size_t keys = h->keys;
-    const bool by_key = h->mask_strides[1];
-    const floats scale = splat(h->scale);
-    for (size_t k = first; k < first + width; k += LB_PANEL, sums += sum_stride) {
-        floats score = mul(load(sums), scale);
-        if (mask) score = add(score, by_key ? load_some(mask + k, keys - k, 0.0f) : splat(*mask));
+    const bool by_key = mask && h->mask_strides[1];
+    const floats scale = splat(h->scale), for_all = splat(mask && !by_key ? *mask : 0.0f);
+    floats peaks = splat(-INFINITY);
+    size_t k = 0;
+    for (; k + LB_PANEL <= keys; k += LB_PANEL) {
+        const floats score = add(mul(load(scores + k), scale), by_key ? load(mask + k) : for_all);
         store(scores + k, score);
-        if (keys - k < LB_PANEL) store(scores + k, load_some(scores + k, keys - k, -INFINITY));
+        peaks = greater(peaks, score);
     }
+    if (k < keys) {
+        const floats score =
+            add(mul(load(scores + k), scale), by_key ? load_some(mask + k, keys - k, 0.0f) : for_all);
+        store(scores + k, first_lanes(score, keys - k, -INFINITY));
+        peaks = greater(peaks, load(scores + k));
+    }
+    return largest_lane(peaks);
 }
 
-/* Turns scores into weights, which are not yet divided by their total, and returns that total. */
-INLINE float exponentiate(float *scores, size_t keys) {
-    floats peaks = splat(-INFINITY), totals = splat(0.0f);
-    for (size_t k = 0; k < keys; k += LB_PANEL) peaks = greater(peaks, load(scores + k));
-    const floats peak = splat(largest_lane(peaks));
+/* Turns `n` rows of scores into weights, which are not yet divided by their totals. */
+INLINE void exponentiate(float *scores, size_t keys, size_t n, const float *peaks, float *totals) {
+    floats sums[ABREAST], x[ABREAST];
+    EACH_VECTOR sums[v] = splat(0.0f);
     for (size_t k = 0; k < keys; k += LB_PANEL) {
-        const floats weight = power_of_two(mul(sub(load(scores + k), peak), splat(LOG2_E)));
-        store(scores + k, weight);
-        totals = add(totals, weight);
+        EACH_VECTOR x[v] = mul(sub(load(scores + v * keys + k), splat(peaks[v])), splat(LOG2_E));
+        power_of_two(x, n);
+        EACH_VECTOR store(scores + v * keys + k, x[v]), sums[v] = add(sums[v], x[v]);
     }
-    return lane_total(totals);
+    EACH_VECTOR totals[v] = lane_total(sums[v]);
 }
 
 static bool attend(const lb_head *h) {
     const size_t keys = lb_round_up(h->keys, LB_PANEL);
     const size_t value_size = lb_round_up(h->value_size, LB_PANEL);
     float *const memory =
-        malloc((keys * (h->key_size + value_size + ATTENTION_ROWS) + LB_PANEL) * sizeof(float));
+        malloc((keys * (h->key_size + value_size) + ATTENTION_ROWS * (keys + value_size) + LB_PANEL) *
+               sizeof(float));
     if (!memory) return false;
     float *const key_panels = memory + -(uintptr_t)memory % LB_LINE_BYTES / sizeof(float);
     float *const value_panels = key_panels + keys * h->key_size;
     float *const weights = value_panels + keys * value_size;
+    float *const sums = weights + ATTENTION_ROWS * keys;
     pack_keys(h, key_panels);
     pack_values(h, value_panels);
 
     const uint8_t *rows[ATTENTION_ROWS];
-    _Alignas(64) float sums[ATTENTION_ROWS * TILE_PANELS * LB_PANEL], factors[ATTENTION_ROWS];
+    float peaks[ATTENTION_ROWS], totals[ATTENTION_ROWS];
     for (size_t first = 0; first < h->queries; first += ATTENTION_ROWS) {
         const size_t count = lb_min(ATTENTION_ROWS, h->queries - first);
         for (size_t r = 0; r < count; r++)
             rows[r] = (const uint8_t *)(h->query + (first + r) * h->query_stride);
-        for (size_t k = 0, width; k < keys; k += width) {
-            width = multiply_floats(rows, count, key_panels + k * h->key_size, keys - k, h->key_size, sums);
-            for (size_t r = 0; r < count; r++)
-                mask_scores(h, first + r, k, width, sums + r * LB_PANEL, count * LB_PANEL,
-                            weights + r * keys);
-        }
+        multiply_floats(rows, count, key_panels, keys, h->key_size, weights);
+        for (size_t r = 0; r < count; r++) peaks[r] = mask_scores(h, first + r, weights + r * keys);
+        size_t done = 0;
+        for (; done + ABREAST <= count; done += ABREAST)
+            exponentiate(weights + done * keys, keys, ABREAST, peaks + done, totals + done);
+        for (; done < count; done++)
+            exponentiate(weights + done * keys, keys, 1, peaks + done, totals + done);
         for (size_t r = 0; r < count; r++) {
-            float total = exponentiate(weights + r * keys, keys);
-            if (!keys || (h->nan_to_zero && isnan(total))) {
+            if (!keys || (h->nan_to_zero && isnan(totals[r]))) {
                 memset(weights + r * keys, 0, keys * sizeof(float));
-                total = 1.0f;
+                totals[r] = 1.0f;
             }
-            factors[r] = 1.0f / total;
             rows[r] = (const uint8_t *)(weights + r * keys);
         }
-        for (size_t column = 0, width; column < value_size; column += width) {
-            width = multiply_floats(rows, count, value_panels + column * h->keys, value_size - column,
-                                    h->keys, sums);
-            for (size_t r = 0; r < count; r++)
-                for (size_t k = 0; k < width; k += LB_PANEL)
-                    store_some(h->output + (first + r) * h->output_stride + column + k,
-                               h->value_size - column - k,
-                               mul(load(sums + k * count + r * LB_PANEL), splat(factors[r])));
+        multiply_floats(rows, count, value_panels, value_size, h->keys, sums);
+        for (size_t r = 0; r < count; r++) {
+            const floats factor = splat(1.0f / totals[r]);
+            for (size_t k = 0; k < value_size; k += LB_PANEL)
+                store_some(h->output + (first + r) * h->output_stride + k, h->value_size - k,
+                           mul(load(sums + r * value_size + k), factor));
         }
     }
     free(memory);

@@ -15,32 +15,37 @@ typedef struct {
     float mean_factor;
 } pixel;
 
-/* `vectors` of `count` channels each. */
-INLINE void reduce_channels(const lb_channelwise *c, lb_reduction reduction, const pixel *p, size_t vectors,
-                            size_t count) {
-#define EACH_VECTOR UNROLLED for (size_t v = 0; v < vectors; v++)
-#define LOAD(pointer) load_some((pointer) + v * LB_PANEL, count, 0.0f)
+/* `n` vectors of `count` channels each. They are adjacent channels of one pixel or, `across`, the same
+ * channels of adjacent pixels, which then share their weights. */
+INLINE void reduce_vectors(const lb_channelwise *c, lb_reduction reduction, const pixel *p, size_t n,
+                           size_t count, bool across) {
+    const size_t output_step = across ? c->channels : LB_PANEL, weight_step = across ? 0 : LB_PANEL;
+    const size_t input_step = across ? c->channels * c->window.strides[1] : LB_PANEL;
+#define LOAD(pointer, step) load_some((pointer) + v * (step), count, 0.0f)
     floats y[MOST_VECTORS], totals[MOST_VECTORS] = {0};
-    EACH_VECTOR y[v] =
-        reduction == LB_WEIGHTED_SUM ? LOAD(p->bias) : splat(reduction == LB_MAXIMUM ? -INFINITY : 0.0f);
+    EACH_VECTOR y[v] = reduction == LB_WEIGHTED_SUM ? LOAD(p->bias, weight_step)
+                                                    : splat(reduction == LB_MAXIMUM ? -INFINITY : 0.0f);
     for (size_t i = 0; i < p->height; i++) {
         for (size_t j = 0; j < p->width; j++) EACH_VECTOR {
-                const floats x = LOAD(p->input + i * p->input_strides[0] + j * p->input_strides[1]);
+                const floats x =
+                    LOAD(p->input + i * p->input_strides[0] + j * p->input_strides[1], input_step);
                 if (reduction == LB_WEIGHTED_SUM)
-                    y[v] = fmadd(x, LOAD(p->weights + i * p->weight_strides[0] + j * p->weight_strides[1]),
-                                 y[v]);
+                    y[v] = fmadd(
+                        x,
+                        LOAD(p->weights + i * p->weight_strides[0] + j * p->weight_strides[1], weight_step),
+                        y[v]);
                 else
                     y[v] = reduction == LB_MAXIMUM ? with_nans_of(greater(x, y[v]), x) : add(y[v], x);
             }
         /* A mean adds each row by itself. One running sum would drift by 1% over a million pixels. */
         if (reduction == LB_MEAN) EACH_VECTOR totals[v] = add(totals[v], y[v]), y[v] = splat(0.0f);
     }
-    EACH_VECTOR {
-        if (reduction == LB_MEAN) y[v] = mul(totals[v], splat(p->mean_factor));
-        if (reduction == LB_WEIGHTED_SUM)
-            y[v] = activate(c->activation, p->residual ? add(y[v], LOAD(p->residual)) : y[v]);
-        store_some(p->output + v * LB_PANEL, count, y[v]);
+    if (reduction == LB_MEAN) EACH_VECTOR y[v] = mul(totals[v], splat(p->mean_factor));
+    if (reduction == LB_WEIGHTED_SUM) {
+        if (p->residual) EACH_VECTOR y[v] = add(y[v], LOAD(p->residual, output_step));
+        UNROLLED for (size_t v = 0; v < n; v += ABREAST) activate(c->activation, y + v, lb_min(n, ABREAST));
     }
+    EACH_VECTOR store_some(p->output + v * output_step, count, y[v]);
 #undef LOAD
 }
 
@@ -50,10 +55,11 @@ INLINE void reduce_row(const lb_channelwise *c, lb_reduction reduction, size_t i
     const lb_window *w = &c->window;
     const size_t channels = c->channels;
     const lb_span down = lb_window_span(w, 0, output_row);
+    const size_t reach = (w->kernel[1] - 1) * w->dilations[1] + (MOST_VECTORS - 1) * w->strides[1];
     pixel p = {.height = down.end - down.first,
                .input_strides = {w->dilations[0] * w->input[1] * channels, w->dilations[1] * channels},
                .weight_strides = {w->kernel[1] * channels, channels}};
-    for (size_t column = 0; column < w->output[1]; column++) {
+    for (size_t column = 0; column < w->output[1];) {
         const lb_span across = lb_window_span(w, 1, column);
         const size_t at = ((image * w->output[0] + output_row) * w->output[1] + column) * channels + first;
         p.width = across.end - across.first;
@@ -69,7 +75,19 @@ INLINE void reduce_row(const lb_channelwise *c, lb_reduction reduction, size_t i
         }
         if (reduction == LB_MEAN)
             p.mean_factor = 1.0f / (float)(c->reduction == LB_MEAN ? p.height * p.width : lb_taps(w));
-        reduce_channels(c, reduction, &p, vectors, count);
+        const bool is_inside = p.height && p.width == w->kernel[1] && across.source + reach < w->input[1];
+        if (reduction == LB_WEIGHTED_SUM && is_inside && column + MOST_VECTORS <= w->output[1]) {
+            pixel q = p;
+            for (size_t v = 0; v < vectors; v++) {
+                reduce_vectors(c, reduction, &q, MOST_VECTORS, count, true);
+                q.input += count, q.weights += count, q.bias += count, q.output += count;
+                if (q.residual) q.residual += count;
+            }
+            column += MOST_VECTORS;
+        } else {
+            reduce_vectors(c, reduction, &p, vectors, count, false);
+            column++;
+        }
     }
 }
 

@@ -15,21 +15,13 @@ static void floats_from_fp16(const lb_weights *w, const lb_chunk *chunk, void *o
         store((float *)out + i, load_halves(halves + i));
 }
 
-/* Each column as integers of 13 bits, in steps of 2^(peak_exponent - 26). Adding SHIFTER steps leaves such
- * an integer in a float's low bits. */
 static void int16_from_fp16(const lb_weights *w, const lb_chunk *chunk, void *out) {
-    const lb_panel_header *header = (const lb_panel_header *)chunk->scales;
-    float shifters[LB_PANEL];
-    for (size_t lane = 0; lane < LB_PANEL; lane++)
-        shifters[lane] = SHIFTER * w->format->integer_unit * lb_power_of_two(header->peak_exponent[lane]);
-    const floats shifter = load(shifters);
+    (void)w;
+    const floats shifters = fp16_shifters(chunk->scales);
     const uint8_t *bytes = chunk->weights;
     const size_t count = chunk->weight_bytes;
-    for (size_t i = 0; i < count; i += LB_LINE_BYTES) {
-        const uint16_t *halves = (const uint16_t *)(bytes + i);
-        store_line((uint8_t *)out + i, int16_pairs(add(load_halves(halves), shifter),
-                                                   add(load_halves(halves + LB_PANEL), shifter)));
-    }
+    for (size_t i = 0; i < count; i += LB_LINE_BYTES)
+        store_line((uint8_t *)out + i, int16_from_halves(bytes + i, shifters));
     /* The tile goes four depths at a time. */
     if (count % (2 * LB_LINE_BYTES)) store_line((uint8_t *)out + count, splat_int32(0));
 }
@@ -117,7 +109,7 @@ typedef struct {
 /* For float rows, then for the format's integer rows. */
 static const decoder decoders[LB_FORMAT_COUNT][2] = {
     [LB_FP16] = {{3 * TILE_ROWS, &tiles_of_halves, floats_from_fp16, &tiles_of_floats},
-                 {0, NULL, int16_from_fp16, &tiles_of_int16}},
+                 {FEW_FP16_ROWS, &tiles_of_halves_as_int16, int16_from_fp16, &tiles_of_int16}},
     [LB_FP32] = {{SIZE_MAX, &tiles_of_floats, floats_from_fp32, &tiles_of_floats}},
     [LB_E4M3FNUZ] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},
     [LB_E4M3FN] = {FP8_AS_FLOATS, E4M3_AS_INTEGERS},

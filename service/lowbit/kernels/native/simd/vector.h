@@ -74,6 +74,20 @@ INLINE floats codes_as_floats(line x, int shift) {
     RETURN_PARTS(floats, __builtin_convertvector((x.part[i] >> shift & 255) - 128, reals));
 }
 
+/* All bits set in the first `count` lanes, of at most 16. */
+INLINE line lane_mask(size_t count) {
+    static const int32_t ramp[2 * LB_PANEL] = {-1, -1, -1, -1, -1, -1, -1, -1,
+                                               -1, -1, -1, -1, -1, -1, -1, -1};
+    return load_line((const uint8_t *)(ramp + LB_PANEL - count));
+}
+
+/* The first `count` lanes of `x`, and then `fill`. */
+INLINE floats first_lanes(floats x, size_t count, float fill) {
+    const line mask = lane_mask(count);
+    RETURN_PARTS(floats,
+                 (reals)((mask.part[i] & (ints)x.part[i]) | (~mask.part[i] & (ints)splat(fill).part[i])));
+}
+
 #ifndef HAS_MASKED_MOVES
 /* Up to 16 values, padded with `fill`. */
 INLINE floats load_some(const float *p, size_t count, float fill) {
