@@ -103,6 +103,13 @@ def test_a_forwarded_request_is_remote(server, locked, header):
     assert locked.get(download, bearer(ADMIN_KEY) | forwarded).status == 200
 
 
+def test_a_request_in_http_1_0_is_taken_as_forwarded(server):
+    connection = server.connect()
+    connection._http_vsn_str = "HTTP/1.0"
+    connection.request("GET", "/v2/jobs")
+    server.finish(connection).expect(403, "forbidden", "HTTP/1.0", "--admin-key")
+
+
 def test_logs_carry_the_request_id_and_never_a_key(locked):
     request_id = locked.post("scale", envelope({}), bearer(API_KEY)).headers["X-Request-ID"]
     (entry,) = wait_for(lambda: [entry for entry in locked.log() if entry.get("request_id") == request_id])

@@ -88,10 +88,15 @@ class Access:
             " --admin-key, or list that origin in --trusted-origins."
         )
 
-    def check_direct(self, header_names: Iterable[bytes]) -> None:
+    def check_direct(self, header_names: Iterable[bytes], http_version: str = "2") -> None:
         """Keeps a request that a proxy has forwarded off keyless admin routes: its sender may be anywhere."""
         if self._admin_key is not None:
             return
+        if http_version == "1.0":  # the only trace that nginx leaves by default
+            raise ForbiddenError(
+                "Without a key this route is off for HTTP/1.0, which a proxy such as nginx uses to forward a"
+                " request; start the server with --admin-key."
+            )
         for name in header_names:
             if name == b"via" or name.startswith(_FORWARDING_PREFIXES) or name.endswith(_FORWARDING_SUFFIXES):
                 raise ForbiddenError(

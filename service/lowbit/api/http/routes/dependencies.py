@@ -62,7 +62,7 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
         request.app.state.access.check_key(role, exchange.headers.get(b"authorization"))
         if role is Role.ADMIN:
             request.app.state.access.check_host(exchange.headers.get(b"host", b""))
-            request.app.state.access.check_direct(exchange.headers)
+            request.app.state.access.check_direct(exchange.headers, request.scope.get("http_version", "1.1"))
 
     return APIRouter(tags=[tag], responses=_ERRORS, dependencies=[*schemes, Depends(check_key)])
 
