@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from lowbit.runtime.analysis.trace import RANDOM_OPERATORS
+
 MOVES_VALUES = frozenset(
     {"Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze"}
 )
@@ -15,6 +17,18 @@ CHANNELS_LAST, CHANNELS_FIRST, SWAP_HEADS = (0, 2, 3, 1), (0, 3, 1, 2), (0, 2, 1
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain in ("", "ai.onnx") and node.op_type in op_types
+
+
+def is_random(node: ir.Node) -> bool:
+    if is_op(node, "Dropout") and (training := optional_operand(node, 2)):
+        return (stated := constant(training)) is None or bool(stated.any())
+    return is_op(node, *RANDOM_OPERATORS)
+
+
+def has_subgraph(node: ir.Node) -> bool:
+    return any(
+        each.type in (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS) for each in node.attributes.values()
+    )
 
 
 def opset(model: ir.Model) -> int:
@@ -60,6 +74,11 @@ def rank(value: ir.Value) -> int | None:
     return None if value.shape is None else len(value.shape)
 
 
+def same_shape(a: ir.Value, b: ir.Value) -> bool:
+    """Whether two values have the same shape in every run."""
+    return a.shape is not None and a.shape == b.shape and not a.shape.has_unknown_dim()
+
+
 def producer(value: ir.Value, *op_types: str) -> ir.Node | None:
     """The node that computes a value, if it is one of these operators."""
     return value.producer() if is_op(value.producer(), *op_types) else None
@@ -92,6 +111,16 @@ def final_uses(value: ir.Value, through: frozenset[str]) -> Iterator[tuple[ir.No
 def nodes(model: ir.Model) -> list[ir.Node]:
     """Every node, those in If and Loop bodies too, as a list that edits do not disturb."""
     return list(model.graph.all_nodes())
+
+
+def rewrite(node: ir.Node, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> None:
+    """Makes a node compute its outputs with another operator."""
+    node.op_type = op_type
+    node.resize_inputs(len(inputs))
+    for index, value in enumerate(inputs):
+        node.replace_input_with(index, value)
+    node.attributes.clear()
+    node.attributes.update({each.name: each for each in ir.convenience.convert_attributes(attributes)})
 
 
 class Builder:

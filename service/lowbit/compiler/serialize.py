@@ -7,6 +7,7 @@ import onnx
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import WEIGHTS_MEMBER
+from lowbit.compiler.noise import with_fixed_draws
 from lowbit.runtime.batching import Tensors
 from lowbit.runtime.engine import Engine
 from lowbit.runtime.graph import ALIGNMENT_BYTES, place_tensor, tensor_bytes
@@ -40,8 +41,11 @@ def split_weights(model: ir.Model) -> tuple[onnx.ModelProto, dict[str, np.ndarra
 
 
 def load(model: ir.Model, variables: Tensors) -> Run:
-    """Makes a model runnable without copying its weights. Feeds are cast to the types of its inputs."""
-    engine = Engine(*split_weights(model), min(cpu_quota(), _MOST_THREADS), repack=False)
+    """Makes a model runnable without copying its weights. Feeds are cast to the types of its inputs.
+
+    Random operators draw the same numbers in every run.
+    """
+    engine = Engine(*split_weights(with_fixed_draws(model)), min(cpu_quota(), _MOST_THREADS), repack=False)
     types = {value.name: value.dtype.numpy() for value in model.graph.inputs if value.dtype}
     return lambda feeds: engine.run({k: x.astype(types[k], copy=False) for k, x in feeds.items()} | variables)
 

@@ -14,6 +14,8 @@ from lowbit.kernels.library import DOMAIN
 
 ALIGNMENT_BYTES = 64
 """Each tensor in the weights file starts at a multiple of this."""
+NO_OPTIMIZER = "lowbit.no_optimizer"
+"""A graph with this key in its metadata is run as it is written."""
 _COUNT = re.compile(r"[0-9]{1,18}")
 _BITS = {
     code: int(narrow[1])

@@ -9,7 +9,6 @@ import onnx
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import ElementType, TensorSpec
-from lowbit.compiler.graph import nodes
 from lowbit.errors import InvalidInputError, ModelError
 
 
@@ -87,35 +86,3 @@ def lift_variables(model: ir.Model, names: Iterable[str]) -> dict[str, np.ndarra
         model.graph.inputs.append(value)
         values[name] = tensor.numpy()
     return values
-
-
-def forget_doubtful_sizes(model: ir.Model) -> None:
-    """Drops stated sizes that may not hold, so that sizes which share a name are equal in every run.
-
-    Inputs and outputs may use one name for sizes that differ, and some exporters write -1 for a free size.
-    A model whose batch axis was freed by editing its inputs still states a batch of 1 inside. Shape inference
-    finds the true sizes again.
-    """
-    names, is_reused, has_free_batch = set[str](), False, False
-    for value in model.graph.inputs:
-        if value.shape is None:
-            continue
-        sizes = list(map(_stated_size, value.shape))
-        for axis, size in enumerate(sizes):
-            if size in names:
-                sizes[axis], is_reused = None, True
-            elif isinstance(size, str):
-                names.add(size)
-        has_free_batch |= bool(sizes) and not isinstance(sizes[0], int)
-        value.shape = ir.Shape(sizes)
-
-    inner = [value for graph in model.graph.subgraphs() for value in graph.inputs]
-    for value in (*inner, *(output for node in nodes(model) for output in node.outputs)):
-        if value.shape is None:
-            continue
-        sizes = list(map(_stated_size, value.shape))
-        if is_reused or value.is_graph_output():
-            sizes = [None if isinstance(size, str) else size for size in sizes]
-        if has_free_batch and sizes[:1] == [1] and len(sizes) > 1:
-            sizes[0] = None
-        value.shape = ir.Shape(sizes)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
+from onnx.shape_inference import InferenceError
 
 from lowbit.bundle.files import user_path
 from lowbit.compiler.frontend import hub
@@ -125,7 +126,7 @@ def as_model_error() -> Iterator[None]:
         yield
     except LowbitError:
         raise
-    except (AssertionError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except (AssertionError, InferenceError, LookupError, RuntimeError, TypeError, ValueError) as error:
         cause: BaseException = error
         while cause.__cause__:  # The outer errors quote whole messages, weights and all.
             cause = cause.__cause__

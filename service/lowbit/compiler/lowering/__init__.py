@@ -12,7 +12,6 @@ from lowbit.compiler.lowering.channels_last import keep_channels_last
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
 from lowbit.compiler.lowering.operators import lower_layer, lower_uncompressed_convolutions
-from lowbit.compiler.lowering.reshapes import fix_reshape_targets
 from lowbit.compiler.lowering.shared_rounding import share_rounding
 from lowbit.compiler.lowering.transposes import cancel_transposes
 from lowbit.compiler.options import Options
@@ -26,12 +25,11 @@ _FUSIONS = (
     keep_channels_last,
     cancel_transposes,
     fuse_epilogues,
-    fix_reshape_targets,
     share_rounding,
 )
 
 
-def lower(source: FloatModel, plan: Plan, options: Options) -> ir.Model:
+def lower(source: FloatModel, plan: Plan, options: Options, fuses: bool = True) -> ir.Model:
     """A new model, which shares its tensors with ``source`` and ``plan``."""
     model = source.ir.clone()
     builder = Builder(model)
@@ -46,7 +44,7 @@ def lower(source: FloatModel, plan: Plan, options: Options) -> ir.Model:
             lower_layer(builder, layer, stored, integers)
     lower_uncompressed_convolutions(builder, layers)
     normal_form.tidy(model)
-    for fuse in _FUSIONS:
+    for fuse in _FUSIONS if fuses else ():
         fuse(builder)
         normal_form.tidy(model)
     return model

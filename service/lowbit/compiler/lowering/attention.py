@@ -11,8 +11,7 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from lowbit.compiler import graph
-from lowbit.compiler.graph import Builder, attribute, is_op, nodes, only_reader, operand, opset, rank, scalar
-from lowbit.compiler.lowering.sizes import evaluate, sizes_of
+from lowbit.compiler.graph import Builder, attribute, is_op, nodes, operand, opset, rank, scalar
 from lowbit.kernels.library import DOMAIN
 
 _FIRST_OPSET_WITH_ONE_AXIS_SOFTMAX = 13
@@ -41,11 +40,7 @@ def fuse_attention(builder: Builder) -> None:
         guards = int(match.nan_to_zero)
         fused = builder.add("Attention", *inputs, domain=DOMAIN, scale=match.scale, nan_to_zero=guards)
         fused.dtype, fused.shape = ir.DataType.FLOAT, ir.Shape([None] * 4)
-        result = product.outputs[0]
-        idle_reshapes = [node for node in result.consumers() if _keeps_shape(node, result, match)]
-        builder.replace(result, builder.transpose(fused, graph.SWAP_HEADS))
-        for reshape in idle_reshapes:
-            reshape.outputs[0].replace_all_uses_with(operand(reshape, 0))
+        builder.replace(product.outputs[0], builder.transpose(fused, graph.SWAP_HEADS))
 
 
 def _match(product: ir.Node) -> _Match | None:
@@ -90,7 +85,7 @@ def _before_softmax(weights: ir.Value) -> ir.Value | None:
     if not (reshape and softmax and flatten and attribute(softmax, "axis", -1) in (-1, 1)):
         return None
     scores = operand(flatten, 0)
-    restores = rank(scores) == 4 and evaluate(operand(reshape, 1)) == sizes_of(scores)
+    restores = rank(scores) == 4 and graph.same_shape(weights, scores)
     return scores if restores and attribute(flatten, "axis", 1) in (-1, 3) else None
 
 
@@ -111,23 +106,11 @@ def _before_reshaped_swap(value: ir.Value) -> ir.Value | None:
     if not (unfold and swap and fold and tuple(attribute(swap, "perm", ())) == (0, 2, 1)):
         return None
     key = operand(fold, 0)
-    sizes, folded = sizes_of(key) or [], evaluate(operand(fold, 1)) or []
-    if (
-        len(sizes) == 4
-        and folded[1:] == sizes[2:]
-        and evaluate(operand(unfold, 1)) == [*sizes[:2], sizes[3], sizes[2]]
-    ):
-        return key
-    return None
+    sizes = _sizes(key)
+    keeps_matrices = len(sizes) == 4 and _sizes(fold.outputs[0])[1:] == sizes[2:]
+    return key if keeps_matrices and _sizes(value) == [*sizes[:2], sizes[3], sizes[2]] else None
 
 
-def _keeps_shape(node: ir.Node, result: ir.Value, match: _Match) -> bool:
-    """Whether a node reshapes attention's result to the shape that it has."""
-    if not (is_op(node, "Reshape") and node.inputs[0] is result and only_reader(node.outputs[0])):
-        return False
-    target = evaluate(operand(node, 1)) or []
-    own, query, value = (sizes_of(each) or [] for each in (result, match.query, match.value))
-    if not len(target) == len(own) == len(query) == len(value) == 4:
-        return False
-    aliases = (own[0], own[1], query[2], value[3])
-    return all(size in (-1, own[axis], aliases[axis]) for axis, size in enumerate(target))
+def _sizes(value: ir.Value) -> list[int | ir.SymbolicDim]:
+    """Sizes that are equal here are equal in every run. Empty if any is unknown."""
+    return [] if value.shape is None or value.shape.has_unknown_dim() else list(value.shape)

@@ -18,6 +18,7 @@ from lowbit.compiler.graph import (
     optional_operand,
     other_operand,
     rank,
+    same_shape,
     scalar,
 )
 from lowbit.kernels.library import DOMAIN
@@ -51,7 +52,7 @@ def _fuse_bias(builder: Builder, product: ir.Node) -> None:
 def _fuse_residual(builder: Builder, product: ir.Node) -> None:
     y = product.outputs[0]
     add = only_reader(y)
-    if add and is_op(add, "Add") and _same_shape(y, residual := other_operand(add, y)):
+    if add and is_op(add, "Add") and same_shape(y, residual := other_operand(add, y)):
         product.replace_input_with(_RESIDUAL, residual)
         _absorb(builder, add, y)
 
@@ -110,7 +111,3 @@ def _absorb(builder: Builder, node: ir.Node, y: ir.Value) -> None:
     builder.replace(node.outputs[0], y)
     if node.graph is not None:
         node.graph.remove(node, safe=True)
-
-
-def _same_shape(a: ir.Value, b: ir.Value) -> bool:
-    return a.shape is not None and a.shape == b.shape and not a.shape.has_unknown_dim()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from lowbit.bundle.manifest import SampleSpec
 from lowbit.bundle.samples import make_inputs
@@ -14,6 +14,7 @@ from lowbit.compiler.samples.split import MOST_SAMPLES, batched, split_samples
 from lowbit.compiler.samples.synthetic import find_recipes
 from lowbit.compiler.serialize import Run
 from lowbit.compiler.verification.batching import rows_are_independent
+from lowbit.compiler.verification.probes import Probe, make_probes
 from lowbit.errors import InferenceError, InvalidInputError
 from lowbit.runtime.batching import Tensors
 
@@ -34,6 +35,8 @@ class Reference:
     """Empty without calibration data, as is ``ranking``; ``Split`` describes both."""
     ranking: Sequence[Tensors] = ()
     padding: Padding = field(default_factory=Padding)
+    probes: Sequence[Probe] = ()
+    """Further answers, at several input sizes, against which rewrites are checked."""
 
     def beside(self, run: Run) -> tuple[Iterator[Tensors], Iterator[Tensors]]:
         """The source's answers to the checking feeds, and another model's, without padded positions."""
@@ -42,9 +45,15 @@ class Reference:
 
 
 def run_source(model: FloatModel, calibration: CalibrationData | None, has_budget: bool) -> Reference:
+    run = model.load()
     if calibration is None:
-        return _on_synthetic_inputs(model, model.load())
-    return _on_calibration_data(model, model.load(), calibration, has_budget)
+        reference = _on_synthetic_inputs(model, run)
+    else:
+        reference = _on_calibration_data(model, run, calibration, has_budget)
+    probes = make_probes(run, model, reference.recipes)
+    if reference.fitting:
+        probes.append(Probe(reference.checking[0], reference.expected[0]))
+    return replace(reference, probes=probes)
 
 
 def _on_synthetic_inputs(model: FloatModel, run: Run) -> Reference:

@@ -8,7 +8,7 @@ import onnx
 
 from lowbit.runtime.analysis import sizes
 from lowbit.runtime.analysis.facts import Fact, Node, Place, of_tensor
-from lowbit.runtime.analysis.rules import RULES
+from lowbit.runtime.analysis.rules import RULES, Rules
 
 RANDOM_OPERATORS = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
@@ -19,18 +19,22 @@ Facts = MutableMapping[str, Fact]
 Hints = Mapping[str, Sequence[int | None]]
 
 
-def trace(model: onnx.ModelProto, followed: Mapping[str, int], hints: Hints | None = None) -> Facts:
-    """A fact for each value of the main graph.
+def trace(
+    model: onnx.ModelProto, followed: Mapping[str, int], hints: Hints | None = None, rules: Rules = RULES
+) -> Facts:
+    """A fact for each value, by name. That of a subgraph's value holds whenever the subgraph runs.
 
     ``followed`` gives the axis to follow in some inputs, which must all be equally long along it. Other free
-    sizes are taken to be unrelated, whatever their names. ``hints`` are shapes for where no rule finds one.
+    sizes are taken to be unrelated, whatever their names. ``hints`` are trusted shapes, for where no rule
+    finds a size. A caller that will run an operator in another way gives it another rule in ``rules``.
     """
     facts: Facts = {}
     opset = max((each.version for each in model.opset_import if each.domain in _STANDARD_DOMAINS), default=0)
     for value in model.graph.input:
         facts[value.name] = _input(value.type.tensor_type, followed.get(value.name))
-    _Walk(opset, hints or {}).graph(model.graph, facts)
-    return facts
+    walk = _Walk(opset, hints or {}, rules)
+    walk.graph(model.graph, facts)
+    return {**walk.inner, **facts}
 
 
 def _input(kind: onnx.TypeProto.Tensor, axis: int | None) -> Fact:
@@ -43,8 +47,9 @@ def _input(kind: onnx.TypeProto.Tensor, axis: int | None) -> Fact:
 
 
 class _Walk:
-    def __init__(self, opset: int, hints: Hints) -> None:
-        self._opset, self._hints = opset, hints
+    def __init__(self, opset: int, hints: Hints, rules: Rules) -> None:
+        self._opset, self._hints, self._rules = opset, hints, rules
+        self.inner: Facts = {}
 
     def graph(self, graph: onnx.GraphProto, facts: Facts) -> list[Fact]:
         inputs = {value.name for value in graph.input}
@@ -52,20 +57,35 @@ class _Walk:
         for proto in graph.node:
             node = Node(proto, [_find(facts, name) if name else None for name in proto.input], self._opset)
             for name, fact in zip(proto.output, self._outputs(node, facts), strict=False):
-                if fact.shape is None and (hint := self._hints.get(name)) is not None:
-                    shape = (sizes.fresh(not fact.is_shared) if size is None else size for size in hint)
-                    fact = replace(fact, shape=tuple(shape))
-                facts[name] = fact
+                facts[name] = self._hinted(name, fact)
         return [_find(facts, value.name) for value in graph.output]
+
+    def _subgraph(self, graph: onnx.GraphProto, outer: Facts) -> list[Fact]:
+        own = {v.name: self._hinted(v.name, Fact(mixed=f"{v.name!r} changes in a loop")) for v in graph.input}
+        outputs = self.graph(graph, ChainMap(own, outer))
+        self.inner.update(own)
+        return outputs
+
+    def _hinted(self, name: str, fact: Fact) -> Fact:
+        hint = self._hints.get(name)
+        if hint is None or (fact.shape is not None and len(fact.shape) != len(hint)):
+            return fact
+        found = [sizes.fresh(not fact.is_shared) for _ in hint] if fact.shape is None else fact.shape
+        pairs = zip(found, hint, strict=True)
+        shape = tuple(own if size is None or isinstance(own, int) else size for own, size in pairs)
+        return fact if shape == fact.shape else replace(fact, shape=shape)
 
     def _outputs(self, node: Node, facts: Facts) -> list[Fact]:
         domain = "" if node.proto.domain in _STANDARD_DOMAINS else node.proto.domain
-        rule, found = RULES.get((domain, node.op_type)), list[Fact]()
+        rule, found = self._rules.get((domain, node.op_type)), list[Fact]()
         try:
             if (domain, node.op_type) == ("", "If"):
                 found = self._branches(node, facts)
             elif rule:
                 found = result if isinstance(result := rule(node), list) else [result]
+            else:
+                for body in _subgraphs(node.proto):
+                    self._subgraph(body, facts)
             found = [_checked(node, fact) for fact in found]
         except (ArithmeticError, LookupError, TypeError, ValueError):  # The node may be invalid, too.
             found = []
@@ -76,7 +96,7 @@ class _Walk:
 
     def _branches(self, node: Node, facts: Facts) -> list[Fact]:
         def outputs(name: str) -> list[Fact]:
-            return self.graph(node.attribute(name), ChainMap({}, facts))
+            return self._subgraph(node.attribute(name), facts)
 
         if isinstance(condition := node.elements(0).item(), int):
             return outputs("then_branch" if condition else "else_branch")
@@ -128,11 +148,12 @@ def _has_regular_shape(fact: Fact) -> bool:
 
 def _reason_for_unknown(node: Node, facts: Facts, has_rule: bool) -> str | None:
     """Why a result that no rule describes is mixed. It is shared if it is a function of shared values."""
-    inner = list(_with_inner_nodes(node.proto))
-    if any(is_random(each) for each in inner):
+    graphs = [graph for each in _subgraphs(node.proto) for graph in all_graphs(each)]
+    inner = [node.proto, *(each for graph in graphs for each in graph.node)]
+    if any(map(_is_random, inner)):
         return node.reason("draws random numbers")
     names = [name for each in inner for name in each.input]
-    names += [value.name for each in inner for graph in _subgraphs(each) for value in graph.output]
+    names += [value.name for graph in graphs for value in graph.output]
     read = [
         *(node[index] for index in node.given),
         *(facts[name] for name in names if name and name in facts),
@@ -144,18 +165,18 @@ def _reason_for_unknown(node: Node, facts: Facts, has_rule: bool) -> str | None:
     return next((fact.mixed for fact in read if fact.mixed), node.reason(problem))
 
 
-def is_random(node: onnx.NodeProto) -> bool:
+def _is_random(node: onnx.NodeProto) -> bool:
     may_train = node.op_type == "Dropout" and any(node.input[2:])
     return node.domain in _STANDARD_DOMAINS and (node.op_type in RANDOM_OPERATORS or may_train)
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in _subgraphs(node):
+            yield from all_graphs(inner)
 
 
 def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
         yield from (attribute.g,) if attribute.HasField("g") else attribute.graphs
-
-
-def _with_inner_nodes(node: onnx.NodeProto) -> Iterator[onnx.NodeProto]:
-    yield node
-    for graph in _subgraphs(node):
-        for inner in graph.node:
-            yield from _with_inner_nodes(inner)

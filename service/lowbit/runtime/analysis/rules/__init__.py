@@ -7,6 +7,7 @@ from lowbit.runtime.analysis.facts import Fact, Node
 from lowbit.runtime.analysis.rules import elementwise, extensions, indexing, layers, layout, native, shapes
 
 Rule = Callable[[Node], Fact | list[Fact]]
+Rules = Mapping[tuple[str, str], Rule]
 
 _TABLES: tuple[tuple[str, Mapping[str, Rule]], ...] = (
     *(("", module.RULES) for module in (elementwise, indexing, layers, layout, shapes)),
@@ -14,7 +15,7 @@ _TABLES: tuple[tuple[str, Mapping[str, Rule]], ...] = (
     ("com.microsoft", extensions.MICROSOFT_RULES),
     ("ai.onnx.ml", extensions.CLASSICAL_RULES),
 )
-RULES = {
+RULES: Rules = {
     (domain, name): rule
     for domain, table in _TABLES
     for names, rule in table.items()

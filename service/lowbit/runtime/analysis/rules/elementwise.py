@@ -82,8 +82,14 @@ def _arithmetic(node: Node) -> Fact:
     is_small = isinstance(count, int) and 0 < count <= MOST_TRACKED_VALUES
     if is_small and any(node[index].values is not None for index in typed):
         function = np.frompyfunc(_ARITHMETIC[node.op_type], len(node.given), 1)
-        return of_values(function(*map(node.elements, node.given)))
+        result = np.asarray(function(*map(node.elements, node.given)), object)
+        if _fits_int32(result):  # Types are not followed, and a larger number may have wrapped around.
+            return of_values(result)
     return _on_row_numbers(node, fact) if node.op_type in ("Add", "Mul") and fact.place else fact
+
+
+def _fits_int32(values: np.ndarray) -> bool:
+    return all(abs(each) < _INT32_LIMIT for each in values.flat if isinstance(each, int))
 
 
 def _on_row_numbers(node: Node, fact: Fact) -> Fact:
@@ -107,9 +113,7 @@ def _cast(node: Node) -> Fact:
     x, to = node[0], node.attribute("to")
     if x.values is not None and to == TensorProto.BOOL:
         return of_values(np.frompyfunc(_of_numbers(bool), 1, 1)(x.values))
-    fits = x.values is not None and all(
-        abs(each) < _INT32_LIMIT for each in x.values.flat if isinstance(each, int)
-    )
+    fits = x.values is not None and _fits_int32(x.values)
     is_index = x.values is not None or x.below is not None or x.row_stride is not None
     return (
         identity(node)
