@@ -57,3 +57,18 @@ def test_an_output_may_reuse_an_inputs_name_for_another_size(tmp_path):
 def test_flatten_takes_an_empty_batch(tmp_path):
     model = parse("g (float[n, a, 8] x) => (float[n, b] y) { y = Flatten(x) }")
     build(tmp_path, model).check(x=normal(0, 3, 8))
+
+
+def test_a_truncation_is_kept_although_its_result_bears_the_inputs_names(tmp_path):
+    text = "g (float[n, t] x) => (float[] y) <float[n, t] cut> { cut = Slice(x, a, b, axis)  y = Relu(cut) }"
+    compiled = build(tmp_path, parse(text, a=[0], b=[2000], axis=[1])).check(x=normal(1, 2100))
+    assert "skipped" not in compiled.notes
+
+
+def test_the_length_at_which_an_output_was_exported_is_not_believed(tmp_path):
+    model = parse("""g (float[n, t, 4] x) => (float[n, 16, 4] h, float[n, t, 4] y) {
+        h = Relu(x)  length = Shape<start = 1, end = 2>(h)  count = Cast<to = 1>(length)  y = Div(h, count)
+    }""")
+    compiled = build(tmp_path, model).check(x=normal(1, 128, 4))
+    assert [spec.shape for spec in compiled.manifest.outputs] == [("n", None, 4), ("n", "t", 4)]
+    assert "skipped" not in compiled.notes

@@ -23,6 +23,7 @@ CONSTANTS = {"W": normal(64, 32), "zero": np.int64(0), "first": [0], "big": np.f
         ("y = Concat<axis = 0>(x, x)", False),
         ("t = Transpose(x) y = MatMul(x, t)", False),
         ("m = ReduceMax(x) y = Div(x, m)", False),
+        ("m = ReduceMax(x) floor = Sub(m, big) y = Max(x, floor)", False),
         ("q, s, z = DynamicQuantizeLinear(x) y = DequantizeLinear(q, s, z)", False),
         ("s = Softmax<axis = 0>(x) b = Mul(x, big) y = Concat<axis = 1>(s, b)", False),
         ("a = Abs(x) b = Neg(a) c = Sqrt(b) y = Softmax<axis = 0>(c)", False),
