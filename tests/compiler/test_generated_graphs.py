@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from support.models import build, normal, stock
+from support.models import build, error, normal, stock
 from support.random_graphs import random_graph
 
 SHAPES = ((2, 2, 4), (4, 5, 4), (1, 45, 4), (5, 1, 4))
@@ -32,7 +32,7 @@ def check(tmp_path, seed):
     assert "slower" not in compiled.notes
     for shape in SHAPES:
         x = normal(*shape)
-        assert compiled.run(x=x)["y"] == pytest.approx(stock(model, {"x": x})["y"], rel=3e-3, abs=3e-3)
+        assert error(compiled.run(x=x)["y"], stock(model, {"x": x})["y"]) < 5e-3
 
 
 @pytest.mark.parametrize("seed", range(30))

@@ -40,7 +40,7 @@ def test_what_is_proven_of_generated_graphs_is_true(axis):
         "t = Transpose<perm = [1, 0, 2]>(x)  c = CumSum(t, s0)  y = Transpose<perm = [1, 0, 2]>(c)",
         "m = ReduceMax(x)  s = Shape(m)  k = Gather(s, s0)  f = Cast<to = 1>(k)  y = Mul(x, f)",
         f"{ROW_NUMBERS}  y = Gather(x, r)",
-        f"{ROW_NUMBERS}  c = Unsqueeze(r, i1)  z = Mul(c, s2)  a = Slice(x, i0, i1, i1)  b = Neg(a)"
+        f"{ROW_NUMBERS}  c = Unsqueeze(r, i1)  z = Mul(c, s2)  a = Gather<axis = 1>(x, i0)  b = Neg(a)"
         "  j = Concat<axis = 1>(a, b)  k = Concat<axis = 0>(im1, i2, i2)  f = Reshape(j, k)  y = Gather(f, z)",
     ],
 )
@@ -54,9 +54,12 @@ def test_rows_are_followed_through_reshapes_and_indices(body):
     [
         ("[peak] m = ReduceMax(x)  f = Sub(m, one)  y = Max(x, f)", "ReduceMax node 'peak' combines"),
         ("s = Shape(x)  n = Gather(s, s0)  f = Cast<to = 1>(n)  y = Div(x, f)", "the number of rows"),
-        (f"{ROW_NUMBERS}  f = Cast<to = 1>(r)  a = Unsqueeze(f, i1)  b = Unsqueeze(a, i1)  y = Add(x, b)", "numbers"),
+        (
+            f"{ROW_NUMBERS}  f = Cast<to = 1>(r)  a = Unsqueeze(f, i1)  b = Unsqueeze(a, i1)  y = Add(x, b)",
+            "numbers",
+        ),
         ("y = Slice(x, i0, i40, i0)", "Slice"),
-        ("s = Shape(x)  t = Transpose<perm = [1, 0, 2]>(x)  y = Reshape(t, s)", "regroups"),
+        ("s = Shape(x)  t = Transpose<perm = [1, 0, 2]>(x)  y = Reshape(t, s)", "Reshape"),
         ("y = MeanVarianceNormalization<axes = [0]>(x)", "not known"),
         ("y = custom.Relu(x)", "not known"),
         ("r = RandomNormalLike(x)  y = Add(x, r)", "random"),

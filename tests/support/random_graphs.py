@@ -78,5 +78,7 @@ def random_graph(seed, most_steps=5):
         step = step.replace("@", rng.choice("01122")).replace("$x", f"y{index - 1}" if index else "x")
         body.append(re.sub(r"\$(\w)", rf"\g<1>{index}_", step).replace(f"y{index}_", f"y{index}"))
     text = f"g (float[n, t, 4] x) => (float[] y) {{ {' '.join(body)} y = Identity(y{count - 1}) }}"
-    exact = {k: v.astype(np.float16).astype(v.dtype) if v.dtype.kind == "f" else v for k, v in CONSTANTS.items()}
+    exact = {
+        k: v.astype(np.float16).astype(v.dtype) if v.dtype.kind == "f" else v for k, v in CONSTANTS.items()
+    }
     return parse(text, 17, **exact)

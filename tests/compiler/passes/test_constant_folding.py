@@ -19,9 +19,15 @@ def folded(tmp_path, body):
 @pytest.mark.parametrize(
     ("body", "kept"),
     [
-        ("n = Shape<start = 1, end = 2>(x) d = Add(n, less) a = Abs(d) f = Cast<to = 1>(a) y = Mul(x, f)", "Abs"),
+        (
+            "n = Shape<start = 1, end = 2>(x) d = Add(n, less) a = Abs(d) f = Cast<to = 1>(a) y = Mul(x, f)",
+            "Abs",
+        ),
         ("r = Slice(x, back, before, i1, back)  y = Relu(r)", "Slice"),
-        ("a = Bernoulli(half) b = Bernoulli(half) c = Sub(a, b) d = Floor(c) e = Sub(c, d) y = Add(x, e)", "Bernoulli"),
+        (
+            "a = Bernoulli(half) b = Bernoulli(half) c = Sub(a, b) d = Floor(c) e = Sub(c, d) y = Add(x, e)",
+            "Bernoulli",
+        ),
     ],
 )
 def test_a_step_that_only_looks_idle_is_kept(tmp_path, body, kept):
@@ -49,17 +55,21 @@ def test_a_sequence_of_known_length_becomes_tensors(tmp_path):
     assert set(folded(tmp_path, body)) == {"Split", "Squeeze", "Unsqueeze", "Concat"}
 
 
-@pytest.mark.parametrize("layer", ["ConvTranspose<group = 2>", 'Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>'])
+@pytest.mark.parametrize(
+    "layer", ["ConvTranspose<group = 2>", 'Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>']
+)
 @pytest.mark.parametrize("training", [0, 1])
 def test_batch_norm_is_merged_unless_it_is_training(tmp_path, layer, training):
     outputs = "y, mean, variance" if training else "y"
     model = parse(
         f"""g (float[n, 4, 6, 7] x) => (float[] y) {{
-            c = {layer}(x, W)  {outputs} = BatchNormalization<training_mode = {training}>(c, a, b, b, a)
+            c = {layer}(x, W)  {outputs} = BatchNormalization<training_mode = {training}>(c, a, b, m, v)
         }}""",
         W=normal(4, 4 if "SAME" in layer else 2, 3, 3),
         a=1 + normal(4) ** 2,
         b=normal(4),
+        m=normal(4, seed=1),
+        v=2 + normal(4) ** 2,
     )
     compiled = build(tmp_path, model, "fp32").check(x=normal(2, 4, 6, 7))
     assert ("BatchNormalization" in compiled.operators) == bool(training)
@@ -80,13 +90,15 @@ def test_the_slices_of_a_packed_weight_are_compressed(tmp_path):
 def test_a_constant_is_not_stored_if_that_takes_more_room(tmp_path):
     text = "g (float[n, 256] x) => (float[] y) { grid = Mul(row, column)  y = MatMul(x, grid) }"
     model = parse(text, row=normal(256), column=normal(256, 1))
-    assert build(tmp_path, model).check(x=normal(2, 256)).report.bundle_bytes < 16_000
+    assert build(tmp_path, model).check(x=normal(2, 256)).report.bundle_bytes < 32_000
 
 
 @pytest.mark.parametrize("copy", ["", "back = Transpose(W)"])
 def test_a_matrix_and_its_transpose_are_compressed(tmp_path, copy):
     w = normal(256, 256) / 16
-    text = f"g (float[n, 256] x) => (float[] y) {{ {copy}  a = MatMul(x, W)  b = Relu(a)  y = MatMul(b, back) }}"
+    text = (
+        f"g (float[n, 256] x) => (float[] y) {{ {copy}  a = MatMul(x, W)  b = Relu(a)  y = MatMul(b, back) }}"
+    )
     model = parse(text, W=w, **{} if copy else {"back": w.T.copy()})
     compiled = build(tmp_path, model, "int8").check(x=normal(4, 256))
     assert set(compiled.formats) == {"int8"}

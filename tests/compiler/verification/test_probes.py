@@ -67,7 +67,9 @@ def test_a_faulty_pass_is_caught_in_a_random_model(tmp_path, monkeypatch):
 def test_the_products_of_a_quantized_model_do_not_saturate(tmp_path, product, variable):
     q, x = np.random.default_rng(0).integers(-127, 127, (64, 64), np.int8), normal(32, 64)
     text = f"g (float[n, 64] x) => (float[n, 64] y) {{ a = QuantizeLinear(x, s, z)  {product} }}"
-    compiled = build(tmp_path, parse(text, s=np.float32(2**-5), z=np.uint8(128), q=q), "fp32", variable=variable)
+    compiled = build(
+        tmp_path, parse(text, s=np.float32(2**-5), z=np.uint8(128), q=q), "fp32", variable=variable
+    )
     expected = np.round(x * 32).clip(-128, 127).astype(np.float64) @ q / 1024
     assert error(compiled.run(x=x)["y"], expected) < 1e-5
     assert compiled.report.outputs[0].relative_error < 1e-5

@@ -10,7 +10,7 @@ multiplies uint8 x uint8 exactly.
 import numpy as np
 import onnx_ir as ir
 
-from lowbit.compiler.graph import Builder, constant, nodes, operand, optional_operand
+from lowbit.compiler.graph import Builder, constant, is_op, nodes, operand, optional_operand
 
 _OFFSET = 128
 _SIGNED_OPERANDS = {
@@ -34,6 +34,12 @@ def avoid_saturation(model: ir.Model, is_optimized: bool) -> bool:
     """
     builder, changed = Builder(model), False
     for node in nodes(model):
+        if is_optimized and _dequantizes_an_input(node):  # The optimizer would join it with a product.
+            middle = _unsigned(builder.before(node), optional_operand(node, 2))
+            node.resize_inputs(3)
+            node.replace_input_with(0, _unsigned(builder, operand(node, 0)))
+            node.replace_input_with(2, builder.add("Expand", middle, builder.add("Shape", operand(node, 1))))
+            changed = True
         for index, zero_index in _SIGNED_OPERANDS.get((node.domain, node.op_type), {}).items():
             signed = operand(node, index)
             if signed.dtype != ir.DataType.INT8 or operand(node, 0).dtype == ir.DataType.INT8:
@@ -47,6 +53,11 @@ def avoid_saturation(model: ir.Model, is_optimized: bool) -> bool:
             node.replace_input_with(zero_index, _unsigned(builder, zero))
             changed = True
     return changed
+
+
+def _dequantizes_an_input(node: ir.Node) -> bool:
+    codes = operand(node, 0) if is_op(node, "DequantizeLinear") else None
+    return codes is not None and codes.dtype == ir.DataType.INT8 and codes.is_graph_input()
 
 
 def _unsigned(builder: Builder, signed: ir.Value | None) -> ir.Value:

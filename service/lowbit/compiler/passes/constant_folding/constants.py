@@ -16,6 +16,7 @@ SMALL_VALUES = 256
 """A tensor with fewer values costs about as much to store as the nodes that compute it."""
 _MOST_NEW_VALUES = 1 << 20
 _QUANTIZING = ("DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
+_COMPRESSIBLE = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _SELECTING = ("Compress", "NonZero", "Unique")
 
 
@@ -66,7 +67,7 @@ def _foldable(graph: ir.Graph) -> dict[ir.Node, None]:
     for node in reversed(list(found)):
         result = node.outputs[0]
         is_view = is_op(node, "Cast", "Identity", "Transpose") and not _is_small(result)
-        is_float = all(value and value.dtype and value.dtype.is_floating_point() for value in node.inputs)
+        is_float = all(value and value.dtype in _COMPRESSIBLE for value in node.inputs)
         if is_view and is_float and not any(reader in found for reader in result.consumers()):
             del found[node]
     return found
@@ -143,5 +144,6 @@ def _is_small(value: ir.Value) -> bool:
 
 
 def _bytes(value: ir.Value) -> float:
-    is_sized = value.dtype not in (None, ir.DataType.STRING)
-    return (_count(value) or 0) * (value.dtype.itemsize if value.dtype and is_sized else 0)
+    """A bfloat16 weight counts as float32, which it must become before it can be compressed."""
+    dtype = ir.DataType.FLOAT if value.dtype == ir.DataType.BFLOAT16 else value.dtype
+    return (_count(value) or 0) * (dtype.itemsize if dtype and dtype != ir.DataType.STRING else 0)
