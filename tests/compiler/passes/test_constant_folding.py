@@ -40,7 +40,8 @@ def test_a_step_that_only_looks_idle_is_kept(tmp_path, body, kept):
         "s = Shape(x)  e = Expand(x, s)  r = Reshape(e, s)  a = Slice(r, i0, end, i1)",
         "e = Slice(x, i0, i0, back)  a = Concat<axis = 2>(e, x)",
         "q = SequenceConstruct(x, x)  a = SequenceAt(q, s1)",
-        "s = Shape(x) n = Gather(s, s0) r = Range(s0, n, s1) c = Unsqueeze(r, i1) z = Neg(x) a = ScatterND(z, c, x)",
+        "s = Shape(x) n = Gather(s, s0) r = Range(s0, n, s1)"
+        " c = Unsqueeze(r, i1) z = Neg(x) a = ScatterND(z, c, x)",
         """k = Shape<start = 2>(x)  c = Greater(k, i1)
         a = If<then_branch = t () => (float[] p) { p = Identity(x) },
                else_branch = e () => (float[] q) { q = Neg(x) }>(c)""",

@@ -29,7 +29,8 @@ def compiled(tmp_path, opset, body):
     [
         (
             7,
-            "a = Upsample<scales = [1.0, 1.0, 1.7, 2.5]>(x)  y = BatchNormalization<spatial = 1>(a, three, three, three, three)",
+            "a = Upsample<scales = [1.0, 1.0, 1.7, 2.5]>(x)"
+            "  y = BatchNormalization<spatial = 1>(a, three, three, three, three)",
         ),
         (9, 'a = Upsample<mode = "linear">(x, up)  b = Clip<max = 0.5>(a)  y = Dropout<ratio = 0.3>(b)'),
         (9, "a = Slice<starts = [1], ends = [-1], axes = [2]>(x)  y, i = TopK<k = 1>(a)"),
@@ -37,16 +38,19 @@ def compiled(tmp_path, opset, body):
         (10, 'a = Resize<mode = "linear">(x, both)  y = Scatter(a, places, dot)'),
         (
             10,
-            "a = Pad<pads = [0, 0, 1, 2, 0, 0, 3, 4], value = 2.0>(x)  b = Hardmax<axis = 2>(a)  y = Add(a, b)",
+            "a = Pad<pads = [0, 0, 1, 2, 0, 0, 3, 4], value = 2.0>(x)"
+            "  b = Hardmax<axis = 2>(a)  y = Add(a, b)",
         ),
         (10, "y = RoiAlign<output_height = 2, output_width = 2>(x, boxes, first)"),
         (
             11,
-            "a = Resize(x, empty, both)  b, c = Split<axis = 1, split = [1, 2]>(a)  y = Squeeze<axes = [1]>(b)",
+            "a = Resize(x, empty, both)  b, c = Split<axis = 1, split = [1, 2]>(a)"
+            "  y = Squeeze<axes = [1]>(b)",
         ),
         (
             12,
-            "a = LogSoftmax(x)  b = ReduceSum<axes = [2]>(a)  c = ReduceL2<axes = [1]>(b)  y = Unsqueeze<axes = [0]>(c)",
+            "a = LogSoftmax(x)  b = ReduceSum<axes = [2]>(a)  c = ReduceL2<axes = [1]>(b)"
+            "  y = Unsqueeze<axes = [0]>(c)",
         ),
         (16, "a, b, c = Split<axis = 1>(x)  y = GridSample(c, grid)"),
         (17, "a = ReduceMax<axes = [3]>(x)  y = DFT(a)"),

@@ -65,7 +65,9 @@ def _with_constant_weights(bundle: Bundle) -> ir.Model:
     for values, specs in ((graph.inputs, bundle.manifest.inputs), (graph.outputs, bundle.manifest.outputs)):
         stated = {each.name: each.shape for each in specs}
         for value in values:  # The source's names for free sizes, which the compiler may have dropped.
-            if (shape := stated.get(value.name or "")) and value.shape and len(value.shape) == len(shape):
+            if (shape := stated.get(value.name or "")) is not None and value.shape is None:
+                value.shape = ir.Shape(shape)
+            elif shape and value.shape and len(value.shape) == len(shape):
                 pairs = zip(value.shape, shape, strict=True)
                 value.shape = ir.Shape([name if isinstance(name, str) else size for size, name in pairs])
     inputs = {value.name: value for value in graph.inputs}

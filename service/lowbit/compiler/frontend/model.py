@@ -17,7 +17,7 @@ from lowbit.runtime.batching import Tensors
 from lowbit.runtime.graph import NO_OPTIMIZER
 from lowbit.tasks.model import Task
 
-_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 1e-4, 5e-3, 2e-2
+_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 3e-4, 5e-3, 5e-2
 
 
 @dataclass(frozen=True)

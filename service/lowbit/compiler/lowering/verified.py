@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from lowbit.compiler.frontend.model import FloatModel, rounding_tolerance, unoptimized
 from lowbit.compiler.lowering import load_lowered, lower
+from lowbit.compiler.lowering.compact import compact
 from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.plan import Plan
 from lowbit.compiler.serialize import Run
@@ -40,11 +41,12 @@ def lower_verified(
     """The graph for the bundle, and notes for its report."""
     rounding = max((stored.relative_error for stored in plan.weights.values()), default=0.0)
     is_lossy = bool(rounding or options.activations)
-    tolerance = max(_USUAL_GAIN * rounding_tolerance(source.ir), _LOSSY_TOLERANCE * is_lossy)
+    tolerance = max(_FAR * rounding_tolerance(source.ir), _LOSSY_TOLERANCE * is_lossy)
 
     def attempt(fuses: bool, optimizes: bool) -> Lowered:
         model = lower(source, plan, options, fuses)
         model = model if optimizes else unoptimized(model)
+        compact(model, source.source_bytes)
         run = load_lowered(model, plan)
         return Lowered(model, run, deviations(run, probes, floats_only=is_lossy))
 

@@ -22,12 +22,13 @@ TARGET_OPSET = 20
 _OLDEST_OPSET = 7
 _ONLY_EXTENDED = """
     Abs Add ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip Compress Concat Constant
-    ConstantOfShape Conv ConvTranspose CumSum DFT DepthToSpace DequantizeLinear Div Dropout Equal Erf Exp Expand
-    Flatten Floor GRU Gather GatherElements GatherND Gemm Greater GreaterOrEqual GridSample Identity If IsInf
-    IsNaN LRN LSTM LeakyRelu Less LessOrEqual Log Loop LpPool MatMul Max MaxPool MaxUnpool Mean
+    ConstantOfShape Conv ConvTranspose CumSum DFT DepthToSpace DequantizeLinear Div Dropout Equal Erf Exp
+    Expand Flatten Floor GRU Gather GatherElements GatherND Gemm Greater GreaterOrEqual GridSample Identity
+    If IsInf IsNaN LRN LSTM LeakyRelu Less LessOrEqual Log Loop LpPool MatMul Max MaxPool MaxUnpool Mean
     MeanVarianceNormalization Min Mod Mul Neg NegativeLogLikelihoodLoss NonMaxSuppression NonZero OneHot
-    OptionalGetElement OptionalHasElement PRelu Pow QuantizeLinear RNN Reciprocal Relu Reshape ScatterElements
-    ScatterND Shape Sigmoid Sign Size SoftmaxCrossEntropyLoss SpaceToDepth Sqrt Sub Sum Tanh Tile Transpose Where
+    OptionalGetElement OptionalHasElement PRelu Pow QuantizeLinear RNN Reciprocal Relu Reshape
+    ScatterElements ScatterND Shape Sigmoid Sign Size SoftmaxCrossEntropyLoss SpaceToDepth Sqrt Sub Sum Tanh
+    Tile Transpose Where
 """
 """These gained only types, or options whose defaults keep the old meaning, apart from any step below."""
 
