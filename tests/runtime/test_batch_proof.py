@@ -41,7 +41,8 @@ def test_what_is_proven_of_generated_graphs_is_true(axis):
         "m = ReduceMax(x)  s = Shape(m)  k = Gather(s, s0)  f = Cast<to = 1>(k)  y = Mul(x, f)",
         f"{ROW_NUMBERS}  y = Gather(x, r)",
         f"{ROW_NUMBERS}  c = Unsqueeze(r, i1)  z = Mul(c, s2)  a = Gather<axis = 1>(x, i0)"
-        "  b = Neg(a) j = Concat<axis = 1>(a, b)  k = Concat<axis = 0>(im1, i2, i2)  f = Reshape(j, k)  y = Gather(f, z)",
+        "  b = Neg(a) j = Concat<axis = 1>(a, b)"
+        "  k = Concat<axis = 0>(im1, i2, i2)  f = Reshape(j, k)  y = Gather(f, z)",
     ],
 )
 def test_rows_are_followed_through_reshapes_and_indices(body):

@@ -9,7 +9,7 @@ import onnxruntime
 
 from lowbit.errors import InferenceError, ModelError
 from lowbit.kernels.library import active_isa, library_path
-from lowbit.runtime.graph import check_external_data, decode_at_load
+from lowbit.runtime.graph import NO_OPTIMIZER, check_external_data, decode_at_load
 
 _LOG_FATAL_ONLY = 4  # Failures are raised, so logging them would say everything twice.
 _NOISE = re.compile(
@@ -42,6 +42,9 @@ class Engine:
         options.add_session_config_entry("session.use_external_initializer_file_buffers_directly", "1")
         options.add_session_config_entry("session.load_model_format", "ONNX")  # Never guessed from the bytes.
         options.add_session_config_entry("session.use_env_allocators", "1")  # If there is one; see arena.py.
+        options.add_session_config_entry("session.x64quantprecision", "1")  # 8-bit products never saturate.
+        if any(entry.key == NO_OPTIMIZER for entry in model.metadata_props):
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.register_custom_ops_library(str(library_path()))
         if buffers := {name: data for name, data in self._files.items() if data.size}:
             options.add_external_initializers_from_files_in_memory(

@@ -1,7 +1,6 @@
 import pytest
 
 from support.models import build, normal, parse
-    assert (output.relative_error, output.cosine) == pytest.approx((2**0.5 / 5, (24 / 25 + 1) / 2))
 
 
 @pytest.mark.parametrize("stem", ["v", "model/block/" * 8])

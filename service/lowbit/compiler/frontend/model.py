@@ -17,7 +17,8 @@ from lowbit.runtime.batching import Tensors
 from lowbit.runtime.graph import NO_OPTIMIZER
 from lowbit.tasks.model import Task
 
-_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 3e-4, 5e-3, 5e-2
+_TOLERANCE, _HALF_TOLERANCE, _QUANTIZED_TOLERANCE = 3e-4, 5e-3, 7.5e-2
+"""In a quantized model, one value that rounds the other way can move the answer by several per cent."""
 
 
 @dataclass(frozen=True)

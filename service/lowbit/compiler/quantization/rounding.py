@@ -42,8 +42,6 @@ def reason_to_leave(layer: Layer, options: Options) -> str | None:
         return "--keep names it"
     if layer.other_readers:
         return f"it is also read by {', '.join(layer.other_readers)}, which needs its exact values"
-    if any(use.axes != layer.axes for use in layer.uses):
-        return "it is multiplied from both sides, which would take two copies"
     is_narrow_table = layer.depth < _NARROWEST_TABLE and any(use.kind == "lookup" for use in layer.uses)
     if layer.array.size < SMALLEST_WEIGHT_VALUES or is_narrow_table:
         return "it is too small to gain from compression"

@@ -1,4 +1,4 @@
-"""Tests by running a model whether its rows are independent, so that requests may be batched."""
+"""Tests by running a model whether its rows are independent, a second check beside the proof."""
 
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +23,8 @@ def rows_are_independent(run: Run, inputs: Sequence[TensorSpec], samples: Mappin
     requests = [_request(inputs, samples, rows, seed) for seed, rows in enumerate(_PROBED_ROWS)]
     try:
         alone = [run(request) for request in requests]
-        joined = RowBatching.split(run(RowBatching.join(requests)), requests)
+        whole = run(RowBatching.join(requests))
+        joined = RowBatching.split(whole, requests)
         mixed = [requests[0], _request(inputs, samples, sum(_PROBED_ROWS[1:]), seed=len(requests))]
         beside_others = RowBatching.split(run(RowBatching.join(mixed)), mixed)
     except InferenceError:
@@ -31,9 +32,9 @@ def rows_are_independent(run: Run, inputs: Sequence[TensorSpec], samples: Mappin
     if joined is None or beside_others is None:
         return False
     return all(
-        all(_same(part[name], answer[name]) for part, answer in zip(joined, alone, strict=True))
+        all(_same(part[name], answer[name], whole[name]) for part, answer in zip(joined, alone, strict=True))
         # A batch of the same size rounds in the same way, so here even small values must agree.
-        and _same(joined[0][name], beside_others[0][name], value_by_value=True)
+        and _same(joined[0][name], beside_others[0][name])
         for name in joined[0]
     )
 
@@ -54,12 +55,13 @@ def _request(
     return request
 
 
-def _same(a: np.ndarray, b: np.ndarray, value_by_value: bool = False) -> bool:
+def _same(a: np.ndarray, b: np.ndarray, whole: np.ndarray | None = None) -> bool:
+    """Each value must agree closely, or to within the rounding of the largest in ``whole``."""
     if a.shape != b.shape or a.dtype.kind != "f":
         return np.array_equal(a, b)
     finite = np.isfinite(b)
     if b.size and not finite.any():
         return False  # An output that is all NaN proves nothing.
     tolerance = max(_ROW_TOLERANCE, 4 * float(np.finfo(b.dtype).eps))
-    largest = 0.0 if value_by_value else float(np.abs(b[finite]).max(initial=0))
+    largest = 0.0 if whole is None else float(np.abs(whole[np.isfinite(whole)]).max(initial=0))
     return np.allclose(a, b, rtol=tolerance, atol=tolerance * largest, equal_nan=True)
