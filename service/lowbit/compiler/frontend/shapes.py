@@ -72,7 +72,7 @@ def infer_shapes(model: ir.Model) -> Facts:
     }
     found = trace(proto, {}, hints)
     values = (*model.graph.inputs, *model.graph.initializers.values(), *inner)
-    facts = {value: found[value.name] for value in values if value.name in found}
+    facts = {value: found[value.name] for value in values if value.name and value.name in found}
 
     names = _SizeNames(model, facts)
     for value in inner:

@@ -1,5 +1,7 @@
 """Operators outside the standard domain: ONNX Runtime's fused ones, and those of scikit-learn's models."""
 
+from collections.abc import Callable
+
 from lowbit.runtime.analysis import sizes
 from lowbit.runtime.analysis.facts import AxisMap, Fact, Node, NotKnownError, aligned, keeping
 from lowbit.runtime.analysis.rules.elementwise import broadcasting, unary
@@ -58,13 +60,13 @@ def _one_hot(node: Node) -> Fact:
     return node.result((*node.shape(), sizes.fresh()), {0: keeping(len(node.shape()))})
 
 
-MICROSOFT_RULES = {
+MICROSOFT_RULES: dict[str, Callable[[Node], Fact | list[Fact]]] = {
     "Attention": _attention,
     "BiasGelu FastGelu Gelu QuickGelu": broadcasting,
     "MatMulNBits": _matmul_in_bits,
     "SkipLayerNormalization SkipSimplifiedLayerNormalization": _skip_layer_norm,
 }
-CLASSICAL_RULES = {
+CLASSICAL_RULES: dict[str, Callable[[Node], Fact | list[Fact]]] = {
     "ArrayFeatureExtractor": _features,
     "Binarizer CategoryMapper LabelEncoder": unary,
     "Imputer Normalizer Scaler": _rescaled,
