@@ -11,8 +11,8 @@ from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.writer import write_bundle
 from lowbit.compiler import Progress
 from lowbit.compiler.frontend.model import FloatModel
-from lowbit.compiler.lowering import load_lowered, lower
 from lowbit.compiler.lowering.operators import reason_to_decode
+from lowbit.compiler.lowering.verified import lower_verified
 from lowbit.compiler.options import Options
 from lowbit.compiler.quantization.layers import Layer
 from lowbit.compiler.quantization.plan import Plan
@@ -40,13 +40,14 @@ def measure_and_write(
     progress: Progress,
 ) -> Report:
     progress("Measuring the error", 0.0)
-    lowered = lower(model, plan, options)
+    lowered, notes = lower_verified(model, plan, options, reference.probes)
+    model = replace(model, notes=(*model.notes, *notes))
     try:
-        measured = trials.measure(load_lowered(lowered, plan))
+        measured = trials.measure(lowered.run)
     except InferenceError as error:
         raise ModelError(f"Compressed, the model fails where the source runs; use --keep. {error}") from error
     progress("Writing the bundle", 0.0)
-    graph, files = split_weights(lowered)
+    graph, files = split_weights(lowered.model)
     weights = join_weights(graph, files)
     unbatched = reason_not_to_batch(graph, model.inputs)
     if not (unbatched or reference.batchable):
