@@ -41,6 +41,12 @@ def test_the_message_names_the_input_its_size_and_the_limit(tmp_path, batchable,
     np.testing.assert_array_equal(model.run(feeds(limit))["y"][0], 1 + np.arange(limit))
 
 
+def test_positions_that_the_caller_sends_have_a_limit_too(tmp_path):
+    model = runner(tmp_path, "found = Gather(table, ids)  y = Mul(found, mask)", 64)
+    with pytest.raises(InferenceError, match=r"size 70 on axis 1, .* is 64;"):
+        model.run(feeds(70, rows=1) | {"ids": np.arange(70)[None]})
+
+
 def test_other_mistakes_are_not_taken_for_a_limit(tmp_path):
     bad_value = feeds(100)
     bad_value["ids"][0, 64:] = 9999

@@ -27,7 +27,7 @@ def noise(server, name):
 @pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
 def test_an_idle_worker_has_little_memory_and_no_other_workers_sockets(several):
     assert len(several.workers()) == len(NAMES)
-    assert max(worker.memory_full_info().uss for worker in several.workers()) < 10e6
+    assert max(worker.memory_full_info().uss for worker in several.workers()) < 7e6
     assert len({worker.num_fds() for worker in several.workers()}) == 1
 
 
@@ -50,3 +50,14 @@ def test_workers_outlive_the_fork_server_and_a_new_one_replaces_them(several):
     for worker in workers:
         worker.kill()
     assert all(len(noise(several, name)) == 4 for name in NAMES)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not psutil.LINUX, reason="reads /proc")
+def test_a_hundred_idle_models_take_under_700_mb(tmp_path):
+    models = [bundles.scale(tmp_path / f"m{factor}.lowbit", factor) for factor in range(100)]
+    with Server(tmp_path, *models) as server:
+        for factor in range(100):
+            assert server.infer(f"m{factor}", {"x": np.ones((1, 3), np.float32)})["y"][0, 0] == factor
+        first = psutil.Process(server.process.pid)
+        assert sum(each.memory_full_info().pss for each in (first, *first.children(recursive=True))) < 700e6

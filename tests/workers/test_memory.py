@@ -48,7 +48,7 @@ def small(tmp_path_factory):
 
 
 def resident_mib(server):
-    return sum(worker.memory_full_info().uss for worker in server.workers()) / MIB
+    return max(worker.memory_full_info().uss for worker in server.workers()) / MIB
 
 
 def begin_rows(server, rows, output="top"):
@@ -96,16 +96,16 @@ def test_an_output_that_will_be_too_large_is_refused_after_one_row(small):
 
 def test_a_run_may_take_up_to_half_of_memory_and_gives_it_back(small):
     assert small.infer("ones", {"size": [400 * MIB // 4]}, **TOTAL)["total"] == 1
-    assert resident_mib(small) < 150
+    assert resident_mib(small) < 30
     answer = small.infer("ones", {"size": [600 * MIB // 4]}, **TOTAL)
     answer.expect(400, "inference_failed", "size [1]", "537 MB", "--max-worker-memory-bytes")
     assert small.infer("ones", {"size": [2]})["y"].tolist() == [1, 1]
 
 
 def test_an_idle_worker_gives_back_what_it_kept(small):
-    wait_for(lambda: resident_mib(small) < 40)
-    assert small.infer("ones", {"size": [30 * MIB // 4]}, **TOTAL)["total"] == 1
-    wait_for(lambda: resident_mib(small) < 40)
+    wait_for(lambda: resident_mib(small) < 30)
+    assert small.infer("ones", {"size": [50 * MIB // 4]}, **TOTAL)["total"] == 1
+    wait_for(lambda: resident_mib(small) < 30)
 
 
 def test_large_replies_that_are_unread_refuse_further_ones_but_no_small_one(small):

@@ -9,7 +9,7 @@ import numpy as np
 import onnx.parser
 import onnxruntime
 
-_TINY_MODEL = '<ir_version: 9, opset_import: ["": 18]> g (float[n] x) => (float[n] y) { y = Neg(x) }'
+TINY_MODEL = '<ir_version: 9, opset_import: ["": 18]> g (float[n] x) => (float[n] y) { y = Neg(x) }'
 _GROW_AS_REQUESTED = 1  # an arena that doubles passes a memory limit early, and never frees its first block
 
 
@@ -35,5 +35,5 @@ def _tiny_session() -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.use_env_allocators", "1")
-    model = onnx.parser.parse_model(_TINY_MODEL).SerializeToString()
+    model = onnx.parser.parse_model(TINY_MODEL).SerializeToString()
     return onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])

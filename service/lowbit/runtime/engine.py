@@ -22,6 +22,9 @@ _OUT_OF_MEMORY = re.compile(r"Failed to allocate memory|bad_alloc|Could not allo
 class OutOfMemoryError(InferenceError):
     """A run needed more memory than the process may have."""
 
+    least_bytes = 0
+    """The size of the allocation that failed, if it is known."""
+
 
 class Engine:
     def __init__(
@@ -66,8 +69,15 @@ class Engine:
             return dict(zip(names, self._session.run(names, feeds), strict=True))
         except Exception as error:
             if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-                raise OutOfMemoryError("The model ran out of memory; send smaller inputs.") from error
+                raise _out_of_memory(error) from error
             raise InferenceError(f"The model cannot run on these inputs: {_cause(error)}.") from error
+
+
+def _out_of_memory(cause: Exception) -> OutOfMemoryError:
+    error = OutOfMemoryError("The model ran out of memory; send smaller inputs.")
+    if size := re.search(r"buffer of size (\d+)", str(cause)):
+        error.least_bytes = int(size[1])
+    return error
 
 
 def _cause(error: Exception) -> str:

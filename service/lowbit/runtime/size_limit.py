@@ -69,11 +69,9 @@ class SizeLimits:
         self, feeds: Mapping[str, np.ndarray], axes: _Axes, run: Callable[[Tensors], object]
     ) -> Callable[[int], bool]:
         def runs_at(size: int) -> bool:
-            """Each input repeats its first value, so that a bad value further on is not taken for a limit."""
-            shapes = self._shapes(feeds, axes, size).items()
-            firsts = {name: feeds[name].flat[0] if feeds[name].size else 0 for name, _ in shapes}
+            shapes = self._shapes(feeds, axes, size)
             try:
-                run({name: np.full(shape, firsts[name], feeds[name].dtype) for name, shape in shapes})
+                run({name: _plain_like(feeds[name], shape) for name, shape in shapes.items()})
             except OutOfMemoryError:
                 raise
             except InferenceError:
@@ -83,21 +81,32 @@ class SizeLimits:
         return runs_at
 
 
+def _plain_like(value: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Repeats the first element, so that a bad one further on is not taken for a limit.
+
+    Positions, which count up from 0 along the last axis, still do.
+    """
+    if not value.size:
+        return np.zeros(shape, value.dtype)
+    if value.ndim and value.dtype.kind == "i":
+        row = value[(0,) * (value.ndim - 1)]
+        if len(row) > 1 and np.array_equal(row, np.arange(len(row))):
+            return np.broadcast_to(np.arange(shape[-1], dtype=value.dtype), shape).copy()
+    return np.full(shape, value.flat[0], value.dtype)
+
+
 def _find_limit(size: int, runs_at: Callable[[int], bool]) -> int | None:
-    """The greatest size that runs, if ``size`` is past it. Short sizes go first, since they are cheap."""
-    good, bad = 0, _LEAST_LIMIT
-    while bad < size:
-        if runs_at(bad):
-            good = bad
-        elif good:
-            break
-        bad *= 2
-    if not good or (bad >= size and runs_at(size)):
+    """The greatest size that runs, if ``size`` is past it. Most trials are too long, since those end soon."""
+    if runs_at(size):
         return None
-    bad = min(bad, size)
+    bad, good = size, 1 << (size - 1).bit_length() - 1
+    while not runs_at(good):
+        bad, good = good, good // 2
+        if good < _LEAST_LIMIT:
+            return None
     guess = good + 1  # most limits are powers of two
     while good < guess < bad:
         good, bad = (guess, bad) if runs_at(guess) else (good, guess)
         guess = (good + bad) // 2
-    # A model that wants multiples of some size has no limit: it fails just below, or runs further on.
-    return good if runs_at(good - 1) and not runs_at(size + -size % _ROUND_SIZE) else None
+    # A model that wants multiples of some size has no limit: it fails at an odd size, or runs further on.
+    return good if runs_at(good // 4 | 1) and not runs_at(size + -size % _ROUND_SIZE) else None

@@ -69,7 +69,7 @@ class Executor:
         divisible = self._batching is not None and _has_several_rows(feeds)
         run_bytes = min(step.run_bytes, _MOST_BYTES_UNDIVIDED) if divisible else step.run_bytes
         outcome = self._run(feeds, names, run_bytes, step)
-        return OutOfMemory(divisible) if isinstance(outcome, OutOfMemory) else outcome
+        return OutOfMemory(outcome.least_bytes, divisible) if isinstance(outcome, OutOfMemory) else outcome
 
     def _run(self, feeds: Tensors, names: tuple[str, ...], run_bytes: int, step: Step) -> Outcome:
         started = time.perf_counter()
@@ -93,8 +93,10 @@ class Executor:
                 outputs = self._session.run(feeds, names, self.variables.for_run())
             finally:
                 self._memory.lift()
-        except (OutOfMemoryError, MemoryError):
-            return OutOfMemory(divisible=False)
+        except OutOfMemoryError as error:
+            return OutOfMemory(error.least_bytes)
+        except MemoryError:
+            return OutOfMemory()
         except InferenceError as error:
             return Failure(str(error), bad_input=True)
         except Exception as error:

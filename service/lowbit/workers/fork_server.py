@@ -10,13 +10,31 @@ import os
 import select
 import signal
 import socket
+import tempfile
 import traceback
+from pathlib import Path
 from typing import NoReturn
 
+import onnx.parser
 import onnxruntime
 
-from lowbit.runtime.arena import share_arena
+from lowbit.bundle.manifest import (
+    GRAPH_MEMBER,
+    REPORT_MEMBER,
+    WEIGHTS_MEMBER,
+    Manifest,
+    SampleSpec,
+    TensorSpec,
+)
+from lowbit.bundle.writer import write_bundle
+from lowbit.errors import LowbitError
+from lowbit.runtime.arena import TINY_MODEL, share_arena
+from lowbit.runtime.quota import memory_quota
 from lowbit.workers import child
+from lowbit.workers.executor import Executor
+from lowbit.workers.frames import FrameDecoder
+from lowbit.workers.memory import MemoryLimit
+from lowbit.workers.messages import Load, ToWorker
 
 
 class _ForkServer:
@@ -81,10 +99,33 @@ def _tell(lifeline: int, number: int) -> None:
         os.write(lifeline, b"%d\n" % number)
 
 
+def _rehearse() -> None:
+    """Loads a tiny bundle as a worker would, so that workers share the modules and tables that this makes."""
+    x, y = (TensorSpec(name, "float32", ("n",)) for name in "xy")
+    manifest = Manifest(
+        producer="lowbit",
+        precision="fp32",
+        inputs=(x,),
+        outputs=(y,),
+        batchable=True,
+        samples={"x": SampleSpec((1,))},
+    )
+    graph = onnx.parser.parse_model(TINY_MODEL).SerializeToString()
+    members = {GRAPH_MEMBER: graph, REPORT_MEMBER: b"{}", WEIGHTS_MEMBER: bytes(64)}
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "tiny.lowbit")
+        write_bundle(path, manifest, {name: [memoryview(data)] for name, data in members.items()})
+        Executor(Load(str(path), 1, 0, None), MemoryLimit(None))
+    FrameDecoder[ToWorker](ToWorker)
+    memory_quota()
+
+
 def main() -> None:
     # A service manager may signal every process at once, but the server must drain before workers stop.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    share_arena()  # its session also builds the tables of operators, which workers then share
+    share_arena()
+    with contextlib.suppress(OSError, LowbitError):  # without a temporary folder, workers only share less
+        _rehearse()
     gc.freeze()  # a collection in a worker would write to, and so copy, every page that holds an object
     _ForkServer().serve()
 

@@ -54,7 +54,9 @@ class Failure(_Message):
 
 
 class OutOfMemory(_Message):
-    divisible: bool
+    least_bytes: int = 0
+    """The run needs at least this much."""
+    divisible: bool = False
     """The request has several independent rows, so it can run in pieces."""
 
 

@@ -7,6 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from lowbit.errors import InferenceError, LowbitError
@@ -202,7 +203,7 @@ class Dispatcher:
             elif isinstance(outcome, Failure):
                 _fail(request, (InferenceError if outcome.bad_input else InternalError)(outcome.message))
             elif isinstance(outcome, OutOfMemory):
-                self._run_oversized(request, outcome.divisible)
+                self._run_oversized(request, outcome)
             else:
                 metrics.inferred_rows += request.rows
                 self._deliver(request, outcome, result.compute_seconds)
@@ -218,12 +219,14 @@ class Dispatcher:
                 return _fail(request, error.with_traceback(None))
         request.reply.set_result(outputs)
 
-    def _run_oversized(self, request: Request, divisible: bool) -> None:
+    def _run_oversized(self, request: Request, outcome: OutOfMemory) -> None:
         if isinstance(request, Attempt):
+            request.least_bytes = outcome.least_bytes
             request.reply.set_result({})
         elif request not in self._oversized:  # a second worker may have had it too
             run = OversizedRun(request, self, self._memory)
-            task = self._loop.create_task(_settle(request, run.in_pieces if divisible else run.whole))
+            work = run.in_pieces if outcome.divisible else partial(run.whole, outcome.least_bytes)
+            task = self._loop.create_task(_settle(request, work))
             self._oversized[request] = task
             request.reply.add_done_callback(lambda _: task.cancel())
             task.add_done_callback(lambda _: self._oversized.pop(request))

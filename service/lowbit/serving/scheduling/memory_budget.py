@@ -22,6 +22,8 @@ class MemoryBudget:
     def __init__(self, max_worker_bytes: int | None) -> None:
         """With ``max_worker_bytes``, every run may take that much instead."""
         self.max_worker_bytes = max_worker_bytes
+        self.most_bytes = max_worker_bytes or memory_quota().total_bytes // 2
+        """No run ever gets more."""
         self.large_run = asyncio.Lock()
         """Held from when a large run is queued until its worker has finished or died."""
         self._cpus = cpu_quota()

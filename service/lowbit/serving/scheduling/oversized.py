@@ -29,6 +29,8 @@ class Attempt(Request):
 
     large_bytes: int | None = None
     """For a large run, the memory that it may take."""
+    least_bytes: int = 0
+    """If it did not fit, the least that it needs."""
     run_seconds: float = 0.0
 
 
@@ -45,8 +47,8 @@ class OversizedRun:
         self._scheduler = scheduler
         self._budget = budget
 
-    async def whole(self) -> Tensors:
-        outputs = await self._run_large(self._request.feeds)
+    async def whole(self, least_bytes: int = 0) -> Tensors:
+        outputs = await self._run_large(self._request.feeds, least_bytes)
         self._budget.admit_reply(outputs, self._request.background)
         return outputs
 
@@ -63,7 +65,7 @@ class OversizedRun:
             if not part and count > 1:
                 most_rows = count // 2
                 continue
-            part = part or await self._run_large(attempt.feeds)
+            part = part or await self._run_large(attempt.feeds, attempt.least_bytes)
             outputs = outputs or await self._allocate(part, rows)
             if pool.variables != variables:  # all rows must see the same values
                 variables, done = pool.variables, 0
@@ -87,7 +89,9 @@ class OversizedRun:
         self._budget.count_reply(outputs)
         return outputs
 
-    async def _run_large(self, feeds: Tensors) -> Tensors:
+    async def _run_large(self, feeds: Tensors, least_bytes: int) -> Tensors:
+        if least_bytes > self._budget.most_bytes:  # so there is no point in waiting for a turn
+            raise self._refusal(self._budget.most_bytes)
         attempt = self._attempt(feeds)
         async with self._budget.large_run:
             attempt.large_bytes = size_bytes = self._budget.large_bytes()
@@ -97,8 +101,11 @@ class OversizedRun:
             finally:
                 while self._scheduler.is_running(attempt):  # its caller has gone, but its memory has not
                     await asyncio.sleep(_POLL_SECONDS)
+        raise self._refusal(size_bytes)
+
+    def _refusal(self, size_bytes: int) -> InferenceError:
         shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in self._request.feeds.items())
-        raise InferenceError(
+        return InferenceError(
             f"The worker ran out of memory: inputs {shapes} need over {size_bytes / 1e6:.0f} MB; send smaller"
             " inputs, or give the server more memory or a higher --max-worker-memory-bytes."
         )
