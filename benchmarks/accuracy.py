@@ -1,4 +1,4 @@
-"""Score lowbit beside ONNX Runtime's quantizers, and check error budgets, on samples new to all of them."""
+"""Score lowbit's defaults, its calibration beside ONNX Runtime's quantizers, and its budgets."""
 
 import argparse
 import shutil
@@ -16,27 +16,24 @@ from benchmarks.datasets import Outputs
 from benchmarks.peers import quantizers
 from benchmarks.peers.engines import LOWBIT, ORT_FP32, ORT_INT8, Engine
 from lowbit.bundle.reader import open_bundle
-from lowbit.report.data import read_report
+from lowbit.compiler.verification.comparison import compare
+from lowbit.report.data import Report, read_report
 
 PAGE = tables.PAGE.with_name("accuracy.md")
 BUDGETS = (0.1, 0.03, 0.01)
+_TABLES = ("defaults", "scores", "budgets")
 _FRESH_SAMPLES = 400
 Row = dict[str, str]
 
 
-def _engines(name: str, task: Task) -> list[Engine]:
-    def ours(precision: str) -> list[Engine]:
-        return [
-            recorded_engine(precision, precision=precision),
-            recorded_engine(f"{precision}, calibrated", task.calibration, precision=precision),
-        ]
-
-    if name == "resnet50":  # ONNX Runtime's int4 tool does not take convolutions.
-        rounded = recorded_engine(
-            "fp8, calibrated, fp8 activations", task.calibration, precision="fp8", activations="fp8"
-        )
-        return [quantizers.static_int8(task.calibration), *ours("fp8"), rounded]
-    return [ORT_INT8, quantizers.INT4, ours("fp8")[0], *ours("int4")]
+def _engines(task: Task) -> list[Engine]:
+    """ONNX Runtime's int4 tool does not take convolutions, and its static int8 is the one for images."""
+    peers = [quantizers.static_int8(task.calibration)] if task.unseen else [ORT_INT8, quantizers.INT4]
+    return [
+        *peers,
+        recorded_engine("int4, plain rounding", precision="int4", calibration="none"),
+        *(recorded_engine(f"{x}, calibrated", task.calibration, precision=x) for x in ("int8", "int4")),
+    ]
 
 
 @dataclass(frozen=True)
@@ -64,6 +61,22 @@ class Bench:
             scores = self.task.scores(self.digests(engine, folder), references)
             yield {"Engine": engine.name, "MB": _megabytes(folder), **scores, **_cost(folder)}
 
+    def default_rows(self, engines: list[Engine]) -> Iterator[Row]:
+        references = self.digests(ORT_FP32, self.folder(ORT_FP32))
+        for engine in engines:
+            folder = self.folder(engine)
+            report, digests = read_report(open_bundle(folder / BUNDLE)), self.digests(engine, folder)
+            heading, score = next(iter(self.task.scores(digests, references).items()))
+            yield {
+                "`--precision`": report.precision,
+                "Layers": _layer_counts(report),
+                "Size": f"{report.bundle_bytes / report.source_bytes:.1%}",
+                "Reported error": f"{report.outputs[0].relative_error:.3f}",
+                "Real error": f"{self._fresh_error(folder, report):.3f}",
+                heading: score,
+                **_cost(folder),
+            }
+
     def budget_rows(self, budgets: list[float], suffix: str = "") -> Iterator[Row]:
         source = self.task.source
         folders = {each: self.work / source.stem / f"lowbit-within-{each:g}{suffix}" for each in budgets}
@@ -78,28 +91,36 @@ class Bench:
             compile_budgets(source, self.task.calibration, missing)
         for budget, folder in folders.items():
             report = read_report(open_bundle(folder / BUNDLE))
-            formats = [layer.format for layer in report.layers if layer.operators]
-            counts = Counter("fp8" if each.startswith("e") else each for each in formats)
             yield {
                 "`--max-error`": f"{budget:g}",
-                "Held back": f"{report.outputs[0].relative_error:.4f}",
-                "Fresh": f"{self._fresh_error(folder):.4f}",
+                "Reported error": f"{report.outputs[0].relative_error:.4f}",
+                "Real error": f"{self._fresh_error(folder, report):.4f}",
                 "MB": _megabytes(folder),
-                "int4/fp8/fp16/fp32": "/".join(str(counts[each]) for each in ("int4", "fp8", "fp16", "fp32")),
+                "Layers": _layer_counts(report),
                 **_cost(folder),
             }
 
-    def _fresh_error(self, folder: Path) -> float:
-        saved, error, energy = folder / f"error-{_FRESH_SAMPLES}.txt", 0.0, 0.0
-        if saved.exists():
-            return float(saved.read_text())
-        with LOWBIT["int4"].load([folder], 1) as ours, ORT_FP32.load([self.folder(ORT_FP32)], 1) as fp32:
-            for feeds in datasets.evenly_spaced(self.task.scored, _FRESH_SAMPLES):
-                expected = fp32.run(feeds).astype(np.float64)
-                error += np.square(ours.run(feeds) - expected).sum()
-                energy += np.square(expected).sum()
-        saved.write_text(str(np.sqrt(error / energy)))
-        return float(np.sqrt(error / energy))
+    def _fresh_error(self, folder: Path, report: Report) -> float:
+        """The relative error as the report takes it, on the scored samples."""
+        saved, name = folder / f"error-{len(self.task.scored)}.txt", report.outputs[0].name
+        if not saved.exists():
+            engines = ((ORT_FP32, self.folder(ORT_FP32)), (LOWBIT["int4"], folder))
+            expected, actual = (({name: y} for y in self._outputs(*each)) for each in engines)
+            saved.write_text(str(compare(expected, actual)[0].relative_error))
+        return float(saved.read_text())
+
+    def _outputs(self, engine: Engine, folder: Path) -> Iterator[np.ndarray]:
+        """Outputs that are too large to keep are computed again, for some of the samples."""
+        if self.task.digest is Task.digest:
+            yield from self.digests(engine, folder)
+            return
+        with engine.load([folder], 1) as session:
+            yield from map(session.run, datasets.evenly_spaced(self.task.scored, _FRESH_SAMPLES))
+
+
+def _layer_counts(report: Report) -> str:
+    counts = Counter("fp8" if x.format.startswith("e") else x.format for x in report.layers if x.operators)
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
 
 
 def _megabytes(folder: Path) -> str:
@@ -118,8 +139,8 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", type=Path, required=True, help="the folder that export_models.py filled")
     add("--data", type=Path, required=True, help="the folder of public data")
     add("--only", nargs="+", choices=TASKS, default=list(TASKS), help="the models to measure")
-    add("--tables", nargs="+", choices=("scores", "budgets"), default=["scores", "budgets"])
-    add("--engines", default="", metavar="TEXT", help="score only engines whose names hold this")
+    add("--tables", nargs="+", choices=_TABLES, default=list(_TABLES))
+    add("--engines", nargs="+", default=[""], metavar="TEXT", help="score only engines whose names hold one")
     add("--budgets", nargs="+", type=float, default=list(BUDGETS))
     add("--work", type=Path, default=Path("build/accuracy"), help="where converted models are kept")
     add(
@@ -129,18 +150,20 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def _tables(
-    name: str, bench: Bench, arguments: argparse.Namespace
-) -> Iterator[tuple[str, Iterator[Row], str]]:
+def _tables(bench: Bench, arguments: argparse.Namespace) -> Iterator[tuple[str, Iterator[Row], str]]:
     task = bench.task
+
+    def chosen(engines: list[Engine]) -> list[Engine]:
+        return [each for each in engines if any(text in each.name for text in arguments.engines)]
+
+    if "defaults" in arguments.tables:
+        whole = replace(bench, task=replace(task, scored=[*task.scored, *task.unseen]))
+        rows = whole.default_rows(chosen([recorded_engine(x, precision=x) for x in ("fp8", "int8", "int4")]))
+        yield "defaults", rows, f"Scored on {len(whole.task.scored)} samples. {tables.describe_machine()}."
     if "scores" in arguments.tables:
-        engines = [each for each in _engines(name, task) if arguments.engines in each.name]
-        yield "scores", bench.score_rows(engines), f"{task.data}. {tables.describe_machine()}."
+        yield "scores", bench.score_rows(chosen(_engines(task))), f"{task.data}. {tables.describe_machine()}."
     if "budgets" in arguments.tables:
         yield "budgets", bench.budget_rows(arguments.budgets), ""
-        if name == "distilbert":  # It was trained on its calibration sentences, and errs less on those.
-            halves = replace(task, calibration=task.scored[::2], scored=task.scored[1::2])
-            yield "dev-budgets", replace(bench, task=halves).budget_rows(arguments.budgets, "-dev"), ""
 
 
 def main() -> None:
@@ -148,7 +171,7 @@ def main() -> None:
     for name in arguments.only:
         task = TASKS[name](arguments.models, arguments.data)
         bench = Bench(task, arguments.work, arguments.reuse_bundles)
-        for kind, rows, caption in _tables(name, bench, arguments):
+        for kind, rows, caption in _tables(bench, arguments):
             done = []
             for row in rows:
                 print(f"{task.title}:", *row.values(), sep="  ", flush=True)

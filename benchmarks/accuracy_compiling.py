@@ -17,15 +17,20 @@ import numpy as np
 import lowbit
 from benchmarks.datasets import Feeds
 from benchmarks.peers.engines import Engine, lowbit_engine
-from lowbit.compiler.budget.search import BudgetSearch
+from lowbit.compiler.budget.integers import request_integers
+from lowbit.compiler.budget.judge import Judge
+from lowbit.compiler.budget.limits import meet_limits
+from lowbit.compiler.budget.search import Search
 from lowbit.compiler.frontend.model import prepare
 from lowbit.compiler.frontend.source import load_source
 from lowbit.compiler.options import Options
 from lowbit.compiler.output import measure_and_write
 from lowbit.compiler.passes import chosen_passes
 from lowbit.compiler.passes.optimize import optimize
-from lowbit.compiler.quantization.plan import quantize
+from lowbit.compiler.quantization.plan import calibrated, quantize
 from lowbit.compiler.samples.reference import run_source
+from lowbit.compiler.synthesis.trials import Hints, choose_trials
+from lowbit.compiler.verification.limits import Limits
 
 BUNDLE = "model.lowbit"
 _RECORD = "compile.json"
@@ -62,7 +67,7 @@ def _use_one_cpu() -> None:
 
 
 def _compile(calibration: str | None, source: Path, folder: Path, options: dict[str, Any]) -> None:
-    lowbit.compile(source, folder / BUNDLE, calibration=calibration, **options)
+    lowbit.compile(source, folder / BUNDLE, **{"calibration": calibration, **options})
     _write_record(folder)
 
 
@@ -75,12 +80,16 @@ def _compile_budgets(calibration: str, source: Path, folders: Mapping[float, Pat
     options = Options(max_error=min(folders))
     model = prepare(load_source(source), options.input_shape, options.variable)
     reference = run_source(model, calibration, has_budget=True)
+    trials = choose_trials(model, reference, Hints())
     model = optimize(model, reference, chosen_passes(options), quiet)
-    search = BudgetSearch(model, reference, quantize(model, reference, options, {}, quiet), options, quiet)
+    narrowest = calibrated(model, trials, quantize(model, trials, options, {}, quiet), options, quiet)
+    judge = Judge(model, trials, options)
+    search = Search(judge, judge.measure(narrowest), quiet)
     for budget, folder in sorted(folders.items()):
         folder.mkdir(parents=True, exist_ok=True)
-        plan = search.meet(budget)
-        measure_and_write(folder / BUNDLE, model, reference, plan, replace(options, max_error=budget), quiet)
+        asked = replace(options, max_error=budget)
+        plan = request_integers(replace(judge, options=asked), meet_limits(search, Limits(budget)))
+        measure_and_write(folder / BUNDLE, model, reference, trials, plan, asked, quiet)
         if budget == options.max_error:
             _write_record(folder)
 

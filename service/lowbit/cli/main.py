@@ -9,6 +9,7 @@ import typer
 from lowbit.cli import example
 from lowbit.cli.bench import bench
 from lowbit.cli.compile import compile
+from lowbit.cli.eval import eval
 from lowbit.cli.export import export
 from lowbit.cli.inspect import inspect
 from lowbit.cli.serve import serve
@@ -17,7 +18,7 @@ from lowbit.errors import LowbitError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (compile, serve, inspect, bench, export):
+for command in (compile, serve, inspect, eval, bench, export):
     app.command()(command)
 app.add_typer(example.app, name="example")
 

@@ -9,7 +9,7 @@ from typing import Any
 from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.compiler import Progress
 from lowbit.compiler.budget.judge import Judge
-from lowbit.compiler.budget.limits import check_limits_can_be_shown
+from lowbit.compiler.budget.limits import check_limits_can_be_shown, limits_of
 from lowbit.compiler.budget.stages import refine
 from lowbit.compiler.frontend.model import FloatModel, prepare
 from lowbit.compiler.frontend.source import SourceLike, load_source
@@ -71,7 +71,9 @@ class CompileRequest:
         progress("Reading the model", 0.0)
         model = self._read(output)
         progress("Running the source model", 0.0)
-        reference = run_source(model, self.calibration, has_budget=bool(options.limits))
+        reference = run_source(
+            model, self.calibration, bool(options.limits), limits_of(options).wanted_samples
+        )
         trials = choose_trials(model, reference, self.hints)
         if options.limits:
             check_limits_can_be_shown(trials, options)

@@ -36,7 +36,7 @@ def hold_floor(judge: Judge, narrowest: Measured, floor: float, progress: Progre
     worst = max(narrowest.outputs, key=lambda each: largest_error((each,)))
     fault = worst.problem or f"its error was {worst.relative_error:.3g}"
     note = (
-        f"{count} of {len(best.plan.choices)} layers were widened for the output {worst.name!r}: with none"
+        f"{count} of {len(best.plan.choices)} layers were widened for the sake of {worst.name!r}: with none"
         f" widened, {fault}, and the floor of {precision} is {floor:g}. --calibration none widens nothing."
     )
     return best._replace(plan=replace(best.plan, notes=[*best.plan.notes, note]))

@@ -31,11 +31,17 @@ class Judge:
     model: FloatModel
     trials: Trials
     options: Options
+    cut: FloatModel | None = None
+    """The model with other outputs, if those are what the trials expect."""
+
+    @property
+    def judged(self) -> FloatModel:
+        return self.cut or self.model
 
     def measure(self, plan: Plan) -> Measured:
         try:
             return Measured(
-                plan, self.trials.measure(load_lowered(lower(self.model, plan, self.options), plan))
+                plan, self.trials.measure(load_lowered(lower(self.judged, plan, self.options), plan))
             )
         except InferenceError as error:
             return Measured(plan, tuple(OutputReport(x.name, problem=str(error)) for x in self.model.outputs))

@@ -31,7 +31,7 @@ def predict_squared_errors(judge: Judge, plan: Plan, most_runs: int, progress: P
     The narrowest is measured, with every other weight as in the source. The wider ones are taken to do harm
     in proportion to their rounding error.
     """
-    model, trials = judge.model, judge.trials
+    model, trials = judge.judged, judge.trials
     ranking = answer(load(model.ir, model.variables), trials.ranking(), trials.padding)
 
     runs = count()

@@ -38,18 +38,16 @@ class Reference:
     probes: Sequence[Probe] = ()
     """Further answers, at several input sizes, against which rewrites are checked."""
 
-    def beside(self, run: Run) -> tuple[Iterator[Tensors], Iterator[Tensors]]:
-        """The source's answers to the checking feeds, and another model's, without padded positions."""
-        expected = map(self.padding.real_outputs, self.checking, self.expected)
-        return expected, self.padding.answers(run, self.checking)
 
-
-def run_source(model: FloatModel, calibration: CalibrationData | None, has_budget: bool) -> Reference:
+def run_source(
+    model: FloatModel, calibration: CalibrationData | None, has_budget: bool, wanted: int = 0
+) -> Reference:
+    """``has_budget`` and ``wanted`` are as in ``split_samples``."""
     run = model.load()
     if calibration is None:
         reference = _on_synthetic_inputs(model, run)
     else:
-        reference = _on_calibration_data(model, run, calibration, has_budget)
+        reference = _on_calibration_data(model, run, calibration, has_budget, wanted)
     probes = make_probes(run, model, reference.recipes)
     if reference.fitting:
         probes.append(Probe(reference.checking[0], reference.expected[0]))
@@ -74,13 +72,15 @@ def _on_synthetic_inputs(model: FloatModel, run: Run) -> Reference:
     return Reference(checking, expected, recipes, batchable)
 
 
-def _on_calibration_data(model: FloatModel, run: Run, data: CalibrationData, has_budget: bool) -> Reference:
+def _on_calibration_data(
+    model: FloatModel, run: Run, data: CalibrationData, has_budget: bool, wanted: int
+) -> Reference:
     samples, notes = read_samples(data, model.inputs), []
-    if len(samples) > MOST_SAMPLES:
-        notes.append(f"Calibration used at most {MOST_SAMPLES} of the {len(samples)} samples, at random.")
+    if len(samples) > (most := MOST_SAMPLES + wanted):
+        notes.append(f"Calibration used at most {most} of the {len(samples)} samples, at random.")
     masks = [spec.name for spec in model.inputs if is_mask(spec.name)]
     samples, padding = remove_padding(run, samples, masks)
-    split, expected, expected_bytes = split_samples(samples, has_budget), [], 0
+    split, expected, expected_bytes = split_samples(samples, has_budget, wanted), [], 0
     for feeds in split.checking:
         with blaming_the_samples():
             expected.append(run(feeds))

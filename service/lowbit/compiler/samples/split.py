@@ -23,20 +23,27 @@ class Split:
     checking: list[Tensors]
 
 
-def split_samples(samples: Sequence[Tensors], has_budget: bool) -> Split:
-    """Splits at random, since files are often sorted. Duplicates are dropped, so none is in two parts."""
-    distinct = list({_digest(sample): sample for sample in samples}.values())
-    if len(distinct) < 2:
+def split_samples(samples: Sequence[Tensors], has_budget: bool, wanted: int = 0) -> Split:
+    """Splits at random, since files are often sorted. Duplicates are dropped, so none is in two parts.
+
+    A quarter is held back, or up to three quarters if ``wanted`` asks for more.
+    """
+    unique = distinct(samples)
+    if len(unique) < 2:
         raise InvalidInputError(
             "The calibration data has only one distinct sample, or one batch of the model's fixed size, and"
             " some must be held back; give at least 2, and better 32 or more."
         )
-    chosen = [distinct[index] for index in np.random.default_rng(0).permutation(len(distinct))[:MOST_SAMPLES]]
-    checking = max(1, min(len(chosen) // 4, _MOST_CHECKING))
+    chosen = [unique[i] for i in np.random.default_rng(0).permutation(len(unique))[: MOST_SAMPLES + wanted]]
+    checking = max(1, min(len(chosen) // 4, _MOST_CHECKING), min(wanted, len(chosen) * 3 // 4))
     # These run once for each layer, so large samples are few.
     ranking = min(len(chosen) // 8, _MOST_RANKING, _RANKING_BATCHES * _batch_size(chosen[0]))
     fitting = chosen[checking + ranking * has_budget :]
     return Split(fitting, chosen[checking:][: max(1, ranking)], chosen[:checking])
+
+
+def distinct(samples: Sequence[Tensors]) -> list[Tensors]:
+    return list({_digest(sample): sample for sample in samples}.values())
 
 
 def _digest(sample: Tensors) -> bytes:

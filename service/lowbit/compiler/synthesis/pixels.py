@@ -22,8 +22,11 @@ from lowbit.compiler.synthesis.source import Source, sample_count
 from lowbit.errors import InferenceError, ModelError
 from lowbit.runtime.batching import Tensors
 
-_MEAN, _SPREAD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])  # ImageNet's
-_RAW = {"from 0 to 1": (0.0, 1.0), "from 0 to 255": (0.0, 255.0)}
+_MEAN, _SPREAD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)  # ImageNet's
+_RAW: dict[str, tuple[np.ndarray | float, np.ndarray | float]] = {
+    "from 0 to 1": (0.0, 1.0),
+    "from 0 to 255": (0.0, 255.0),
+}
 _RANGES = {
     "normalised as for ImageNet": (_MEAN, 1 / _SPREAD),
     "from -1 to 1": (0.5, 2.0),
@@ -98,12 +101,12 @@ def _shapes(spec: TensorSpec, known: tuple[int, ...], is_small_model: bool) -> I
     """A model that takes any width but only a small height reads lines of text."""
     if spec.shape is None or len(known) != 4 or not (spec.numpy_dtype.kind == "f" or spec.dtype == "uint8"):
         return
-    if not (channels := [axis for axis in (1, 3) if known[axis] in (1, 3)]):
+    channels = [axis for sizes in (spec.shape, known) for axis in (1, 3) if sizes[axis] in (1, 3)]
+    if not channels:
         return
     sides = (2, 3) if channels[0] == 1 else (1, 2)
-    is_limited = any(known[axis] < _SQUARE[0] for axis in sides)
     shapes = []
-    for size in [_SMALL_SQUARE] * is_small_model + list(_STRIPS if is_limited else [_SQUARE]):
+    for size in [_SMALL_SQUARE] * is_small_model + [_SQUARE, *_STRIPS]:
         free = {
             axis: side
             for axis, side in zip(sides, size, strict=True)

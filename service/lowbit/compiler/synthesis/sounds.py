@@ -25,7 +25,8 @@ def tone(rng: np.random.Generator, length: int) -> np.ndarray:
 
 
 def sweep(rng: np.random.Generator, length: int) -> np.ndarray:
-    return np.sin(2 * np.pi * np.geomspace(*2 ** rng.uniform(6, 12.5, 2), length).cumsum() / _RATE)
+    start, end = 2 ** rng.uniform(6, 12.5, 2)
+    return np.asarray(np.sin(2 * np.pi * np.geomspace(start, end, length).cumsum() / _RATE))
 
 
 def noise(rng: np.random.Generator, length: int) -> np.ndarray:
@@ -50,7 +51,7 @@ def syllables(rng: np.random.Generator, length: int) -> np.ndarray:
     pieces, pitch = list[np.ndarray](), rng.uniform(90, 230)
     while sum(map(len, pieces)) < length:
         size, kind = int(rng.uniform(0.08, 0.25) * _RATE), rng.random()
-        cycles = np.linspace(*pitch * rng.uniform(0.85, 1.15, 2), size).cumsum() / _RATE
+        cycles = np.linspace(pitch, pitch * rng.uniform(0.8, 1.2), size).cumsum() / _RATE
         hertz, is_voiced = np.fft.rfftfreq(size, 1 / _RATE), kind < 0.7 or not pieces
         peaks = rng.uniform([300, 900, 2300], [800, 2200, 3000]) if is_voiced else rng.uniform(3000, 6000, 1)
         gain = np.prod([1 / (1 - (hertz / peak) ** 2 + 1j * hertz / peak / 7) for peak in peaks], axis=0)

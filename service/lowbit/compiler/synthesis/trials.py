@@ -25,7 +25,7 @@ from lowbit.runtime.batching import Tensors
 _KINDS = (pixels.sources, sounds.sources, text.sources, features.sources)
 _FITTING_SEED, _CHECKING_SEED, _RANKING_SEED = range(3)
 _PROBES = 4
-_LEAST_VARIATION = 0.02
+_LEAST_VARIATION = 1e-4
 """Outputs that differ between samples by less than this share of their size suggest the wrong range."""
 
 
@@ -86,12 +86,16 @@ def _synthetic(model: FloatModel, run: Run, reference: Reference, hints: Hints) 
         except InferenceError:
             return None
 
-    chosen = None
+    lifeless: dict[str, Source] = {}
     for source in (each for kind in _KINDS for each in kind(model, reference.recipes)):
-        if (varies := variation(source)) is not None:
-            chosen = source if varies >= _LEAST_VARIATION else chosen or source
-            if varies >= _LEAST_VARIATION:
-                break
+        if source.description in lifeless or (varies := variation(source)) is None:
+            continue
+        if varies >= _LEAST_VARIATION:
+            chosen: Source | None = source
+            break
+        lifeless[source.description] = source
+    else:
+        chosen = next(iter(lifeless.values()), None)
     if chosen is None:
         checking = Answered(reference.checking, reference.expected)
         return Trials(

@@ -68,7 +68,10 @@ class _Tally:
         self.choices += np.size(agreed)
 
     def _add_floats(self, expected: np.ndarray, actual: np.ndarray) -> None:
-        self.meaning = self.meaning or guess_meaning(self.name, expected.shape)
+        if self.meaning is None or (
+            self.meaning == "logits" and not self.samples and expected.shape[-1] == 1
+        ):
+            self.meaning = guess_meaning(self.name, expected.shape)
         if (comparable := _comparable(expected, actual)) is None:
             self.problem = "it has NaN or infinity in other places than the source model's"
             return

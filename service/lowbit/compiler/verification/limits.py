@@ -34,6 +34,11 @@ class Limits:
     def given(self) -> dict[str, float]:
         return {name: value for name, value in vars(self).items() if value is not None}
 
+    @property
+    def wanted_samples(self) -> int:
+        """How many to hold back for ``min_agreement``: enough that a few may disagree."""
+        return 0 if self.min_agreement is None else 4 * trials_needed(self.min_agreement)
+
     def checks(self, outputs: Sequence[OutputReport]) -> Iterator[Check]:
         for each in outputs:
             if each.problem:
@@ -64,7 +69,7 @@ class Limits:
         unmeasured = [
             f"{each.name!r} shows nothing, since {each.not_measured}" for each in outputs if each.not_measured
         ]
-        for option in self.given.keys() - applied:
+        for option in (each for each in self.given if each not in applied):
             why = f"{unmeasured[0]}; give samples on which it varies" if unmeasured else None
             raise InvalidInputError(
                 f"{option} limits {_SUBJECTS[option]}, and {why or 'the model has none; leave it out'}."

@@ -1,0 +1,117 @@
+import numpy as np
+import pytest
+
+from compiler.correlated import branches, correlated, error_on, weights_of
+from lowbit.compiler.options import FLOORS
+from lowbit.formats.int4 import Int4
+from support.models import build, error, linear, normal, parse, stock
+
+FRESH = normal(500, 64, seed=7)
+
+
+def fragile(gain, ending="y = Identity(sum)", output="float[n, 64] y", **constants):
+    """Two harmless layers, and one whose error a sine magnifies."""
+    return parse(
+        f"""g (float[n, 64] x) => ({output}) {{
+            a = MatMul(x, A)  [touchy] angle = MatMul(x, B)  b = Sin(angle)  c = MatMul(x, C)
+            sum = Sum(a, b, c)  {ending}
+        }}""",
+        A=normal(64, 64, seed=1) / 16,
+        B=normal(64, 64, seed=2) / 8 * gain,
+        C=normal(64, 64, seed=3) / 16,
+        **constants,
+    )
+
+
+@pytest.mark.parametrize(
+    ("precision", "gain", "label"),
+    [
+        ("int4", 5, "int4+int8"),
+        ("int8", 30, "int8+fp16"),
+        ("fp8", 10, "fp8+fp16"),
+        ("fp16", 200, "fp16+fp32"),
+    ],
+)
+def test_only_the_layer_that_does_the_damage_is_widened(tmp_path, precision, gain, label):
+    compiled = build(tmp_path, fragile(gain), precision)
+    assert error_on(compiled, x=FRESH) <= FLOORS[precision] == compiled.report.floor
+    assert [name for name, layer in compiled.layers.items() if "widened" in (layer.reason or "")] == ["B"]
+    assert (compiled.report.precision, compiled.report.stored_as) == (precision, label)
+    assert compiled.manifest.precision == label
+    assert "1 of 3 layers were widened for the sake of 'y'" in compiled.notes
+    plain = build(tmp_path, fragile(gain), precision, calibration="none")
+    assert error_on(plain, x=FRESH) > FLOORS[precision]
+    assert (plain.manifest.precision, plain.report.floor) == (precision, None)
+
+
+def test_it_holds_on_the_users_samples_too(tmp_path):
+    compiled = build(tmp_path, fragile(5), "int4", calibration={"x": normal(128, 64)})
+    assert compiled.report.stored_as == "int4+int8"
+
+
+def test_a_limit_takes_its_place(tmp_path):
+    compiled = build(tmp_path, fragile(5), "int4", calibration={"x": normal(128, 64)}, max_error=0.9)
+    assert (compiled.report.stored_as, compiled.report.floor) == ("int4", None)
+
+
+def test_none_is_plain_rounding(tmp_path):
+    compiled = build(tmp_path, linear(), "int4", calibration="none", exact=True)
+    assert error(weights_of(compiled), Int4().quantize(normal(64, 32).T).values().T) < 1e-6
+    assert not compiled.report.calibrated
+
+
+def test_rounding_is_fitted_with_no_data(tmp_path):
+    """The second layer sees only a few directions, whatever the input is."""
+    model = parse(
+        "g (float[n, 64] x) => (float[n, 32] y) { h = MatMul(x, narrow)  y = MatMul(h, W) }",
+        narrow=correlated(64),
+        W=normal(64, 32),
+    )
+    fitted, plain = (build(tmp_path, model, "int4", keep="narrow", calibration=x) for x in (None, "none"))
+    assert (fitted.report.calibrated, fitted.report.stored_as) == (True, "int4")
+    assert error_on(fitted, x=FRESH) < error_on(plain, x=FRESH) / 2
+    assert fitted.report.outputs[0].relative_error == pytest.approx(error_on(fitted, x=FRESH), rel=0.3)
+
+
+def test_rounding_that_is_good_enough_is_left_plain(tmp_path):
+    assert not build(tmp_path, branches(), "int8").report.calibrated
+
+
+def test_a_variable_keeps_its_format_and_costs_other_layers_nothing(tmp_path):
+    assert build(tmp_path, fragile(5), "int4", variable="B").formats == ["int4"] * 3
+
+
+def test_the_scores_behind_a_class_are_held_to_it(tmp_path):
+    model = fragile(5, "y = ArgMax<axis=1>(sum)", "int64[n, 1] y")
+    held, plain = (build(tmp_path, model, "int4", calibration=each) for each in (None, "none"))
+    expected = stock(model, {"x": FRESH})["y"]
+    assert held.formats == ["int4", "int8", "int4"]
+    assert np.mean(held.run(x=FRESH)["y"] == expected) > 0.8 > np.mean(plain.run(x=FRESH)["y"] == expected)
+
+
+def test_a_selection_that_flips_widens_nothing(tmp_path):
+    ending = "high = Greater(sum, half)  places = NonZero(high)  y = Cast<to=1>(places)"
+    model = fragile(0.5, ending, "float[2, k] y", half=np.float32(0.5))
+    assert build(tmp_path, model, "int8").formats == ["int8"] * 3
+
+
+def test_fourier_filters_before_a_logarithm_are_kept(tmp_path):
+    angles = 2 * np.pi * np.outer(np.arange(1, 33), np.arange(128)) / 128
+    cos, sin = (np.stack([np.cos(angles), np.sin(angles)]) * np.hanning(128)).astype(np.float32)[:, :, None]
+    model = parse(
+        """g (float[n, 1, 2048] x) => (float[n, 32, 31] y) {
+            re = Conv<strides=[64]>(x, cos)  im = Conv<strides=[64]>(x, sin)
+            re2 = Mul(re, re)  im2 = Mul(im, im)  power = Sum(re2, im2, tiny)  y = Log(power)
+        }""",
+        cos=cos,
+        sin=sin,
+        tiny=np.float32(1e-10),
+    )
+    tone = np.sin(0.11 * np.arange(2048, dtype=np.float32))[None, None]
+    assert error_on(build(tmp_path, model), x=tone) < 0.005
+    assert error_on(build(tmp_path, model, calibration="none"), x=tone) > 0.01
+
+
+def test_a_sure_probability_does_not_hide_the_error_of_its_logits(tmp_path):
+    model = fragile(5, "sure = Add(sum, bias)  y = Sigmoid(sure)", bias=np.float32(8))
+    assert build(tmp_path, model, "int4").formats == ["int4", "int8", "int4"]
