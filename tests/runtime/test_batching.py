@@ -6,7 +6,7 @@ from lowbit.runtime.batching import RowBatching
 
 @pytest.mark.parametrize("shapes", [[(2, 3), (1, 3)], [(2, 3), ()], [(0, 3)], []])
 def test_inputs_without_a_common_batch_axis_run_alone(shapes):
-    assert RowBatching(()).key({str(i): np.zeros(shape) for i, shape in enumerate(shapes)}) is None
+    assert RowBatching(None).key({str(i): np.zeros(shape) for i, shape in enumerate(shapes)}) is None
 
 
 def test_split_gives_each_request_its_own_rows():

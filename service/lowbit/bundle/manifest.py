@@ -99,6 +99,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     outputs: tuple[TensorSpec, ...]
     batchable: bool = False
     """The compiler found that requests can be joined along axis 0. Workers prove it again from the graph."""
+    token_axes: dict[str, tuple[Size, ...]] | None = None
+    """Set if sequences of different lengths can be packed: the axes of each output that run over tokens."""
     samples: dict[str, SampleSpec] = {}
     """For each input. Empty when no synthetic input would run."""
     variables: tuple[VariableSpec, ...] = ()

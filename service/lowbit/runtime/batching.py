@@ -6,24 +6,27 @@ to run it. A new way to batch is a subclass of ``Batching`` and a line in ``STRA
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
 
-from lowbit.bundle.manifest import Manifest, TensorSpec
+from lowbit.bundle.manifest import Manifest
 
 Tensors = dict[str, np.ndarray]
 
+LENGTHS = "ai.lowbit.lengths"
+"""The extra input of a packed graph: how many tokens of each padded row are real."""
+
 
 class Batching(ABC):
-    """A strategy for a model with these inputs. Each request's feeds list the inputs in one order."""
+    """A strategy for one model. Each request's feeds list the inputs in one order."""
 
     max_tokens = 256
     """The most tokens in a batch. A larger one is no faster per token, takes memory and delays answers."""
 
-    def __init__(self, inputs: Sequence[TensorSpec]) -> None:
-        self.inputs = inputs
+    def __init__(self, manifest: Manifest) -> None:
+        self.manifest = manifest
 
     @staticmethod
     @abstractmethod
@@ -52,7 +55,7 @@ class RowBatching(Batching):
 
     @cached_property
     def _free_axes(self) -> list[tuple[str, list[int]]]:
-        shapes = {spec.name: list(enumerate(spec.shape or ()))[1:] for spec in self.inputs}
+        shapes = {spec.name: list(enumerate(spec.shape or ()))[1:] for spec in self.manifest.inputs}
         free = {name: [i for i, size in shape if not isinstance(size, int)] for name, shape in shapes.items()}
         return [(name, axes) for name, axes in free.items() if axes]
 
@@ -97,14 +100,68 @@ class RowBatching(Batching):
         return parts
 
 
-STRATEGIES: tuple[type[Batching], ...] = (RowBatching,)
+class PackedBatching(Batching):
+    """Joins token sequences of any lengths. The feeds are padded, but the graph skips the padding.
+
+    ``packed_graph`` says how. Padding that a caller sent is part of its sequence, and is computed as usual.
+    """
+
+    @staticmethod
+    def supports(manifest: Manifest) -> bool:
+        return manifest.batchable and manifest.token_axes is not None
+
+    def key(self, feeds: Tensors) -> Hashable | None:
+        shape = _shape(feeds)
+        return "packed" if all(shape) and all(value.shape == shape for value in feeds.values()) else None
+
+    def cost(self, feeds: Tensors) -> tuple[int, int]:
+        rows, length = _shape(feeds)
+        return rows, rows * length
+
+    @staticmethod
+    def join(requests: Sequence[Tensors]) -> Tensors:
+        rows, lengths = zip(*map(_shape, requests), strict=True)
+        if min(lengths) == max(lengths):
+            return RowBatching.join(requests)
+        row_lengths = np.repeat(np.array(lengths, np.int64), rows)
+        is_real = np.arange(max(lengths)) < row_lengths[:, None]
+        joined = {name: np.zeros(is_real.shape, value.dtype) for name, value in requests[0].items()}
+        for name, padded in joined.items():
+            padded[is_real] = np.concatenate([feeds[name] for feeds in requests], axis=None)
+        return joined | {LENGTHS: row_lengths}
+
+    def split(self, outputs: Tensors, requests: Sequence[Tensors]) -> list[Tensors] | None:
+        return split_padded(outputs, requests, self.manifest.token_axes or {})
+
+
+def split_padded(
+    outputs: Tensors, requests: Sequence[Tensors], token_axes: Mapping[str, Sequence[int]]
+) -> list[Tensors] | None:
+    """Each request's rows of the outputs, cut to its own length along their token axes."""
+    lengths = [_shape(feeds)[1] for feeds in requests]
+    longest, parts = max(lengths), RowBatching.split(outputs, requests)
+    for name, value in outputs.items():
+        axes = token_axes.get(name, ())
+        if parts is None or any(value.shape[axis : axis + 1] != (longest,) for axis in axes):
+            return None
+        for part, length in zip(parts, lengths, strict=True) if axes else ():
+            real = tuple(slice(length if axis in axes else None) for axis in range(value.ndim))
+            part[name] = np.ascontiguousarray(part[name][real])
+    return parts
+
+
+STRATEGIES: tuple[type[Batching], ...] = (PackedBatching, RowBatching)
 """In order of preference."""
 
 
 def batching_for(manifest: Manifest) -> Batching | None:
     """The best strategy that the model supports, or None if its requests must run alone."""
-    return next((kind(manifest.inputs) for kind in STRATEGIES if kind.supports(manifest)), None)
+    return next((kind(manifest) for kind in STRATEGIES if kind.supports(manifest)), None)
 
 
 def _rows(feeds: Tensors) -> int:
     return len(next(iter(feeds.values())))
+
+
+def _shape(feeds: Tensors) -> tuple[int, ...]:
+    return next(iter(feeds.values())).shape

@@ -12,7 +12,9 @@ from lowbit.bundle.reader import Bundle
 from lowbit.bundle.variables import as_feed
 from lowbit.errors import BundleError, InferenceError, ModelError
 from lowbit.runtime.batch_proof import reason_not_to_batch
+from lowbit.runtime.batching import LENGTHS, PackedBatching
 from lowbit.runtime.engine import Engine, OutOfMemoryError
+from lowbit.runtime.packed_graph import NOT_PACKED, pack_graph
 from lowbit.runtime.size_limit import SizeLimits
 
 _MOST_REPACKED_VALUES = 1 << 28  # Past 1 GiB of fp32 weights, a faster copy in each worker costs too much.
@@ -58,6 +60,8 @@ class Session:
         model, files = read_graph(bundle)
         floats = (tensor for tensor in model.graph.initializer if tensor.data_type == onnx.TensorProto.FLOAT)
         repack = sum(math.prod(tensor.dims) for tensor in floats) <= _MOST_REPACKED_VALUES
+        names = [spec.name for spec in bundle.manifest.inputs]
+        is_packed = PackedBatching.supports(bundle.manifest) and pack_graph(model, names)
         try:
             self._engine = Engine(model, files, threads, repack=repack)
         except ModelError as error:
@@ -66,6 +70,8 @@ class Session:
         self._compiled_values = {
             spec.name: as_feed(spec, bundle.member(spec.member)) for spec in bundle.manifest.variables
         }
+        if is_packed:
+            self._compiled_values[LENGTHS] = NOT_PACKED
 
     def run(
         self,
@@ -77,12 +83,14 @@ class Session:
         values = self._compiled_values
         if values:
             values = {**values, **(variables or {})}
-            feeds = {**feeds, **values}
+            feeds = {**values, **feeds}
         try:
             return self._engine.run(feeds, outputs)
         except OutOfMemoryError:
             raise
         except InferenceError as error:
+            if len(feeds.get(LENGTHS, ())):
+                raise  # Each sequence runs alone next, and gets its own explanation.
             message = self._size_limits.explain(
                 feeds, lambda other: self._engine.run(other | values, outputs)
             )

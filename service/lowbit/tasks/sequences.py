@@ -1,14 +1,17 @@
 """Runs a text model on token sequences of any lengths."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
+from lowbit.runtime.batching import Tensors, batching_for
 
-Tensors = dict[str, np.ndarray]
 Run = Callable[[Tensors], Tensors]
+
+_MOST_BATCHES_IN_A_RUN = 1.5
+"""Batches are formed before tokenizing, from an estimate. One that turns out a little large stays whole."""
 
 
 class TokenSequence(NamedTuple):
@@ -21,16 +24,24 @@ class TokenSequence(NamedTuple):
 def run_sequences(run: Run, manifest: Manifest, sequences: Sequence[TokenSequence]) -> np.ndarray:
     """The model's output, with one row for each sequence. No row depends on the other sequences.
 
-    Sequences of one length share a run, so nothing is padded.
+    Sequences share runs as requests of one row each would: packed if the model allows that.
     """
-    groups: dict[int, list[int]] = {}
-    for index, sequence in enumerate(sequences):
-        groups.setdefault(len(sequence.ids) if manifest.batchable else index, []).append(index)
-    name = manifest.outputs[0].name
-    parts = [run(as_feeds(manifest.inputs, [sequences[i] for i in group]))[name] for group in groups.values()]
-    if len(parts) == 1:
-        return parts[0]
-    return np.asarray(np.concatenate(parts)[np.argsort(np.concatenate(list(groups.values())))])
+    name, batching = manifest.outputs[0].name, batching_for(manifest)
+    requests = [as_feeds(manifest.inputs, [sequence]) for sequence in sequences]
+    if batching is None or len(requests) == 1:
+        return np.concatenate([run(feeds)[name] for feeds in requests])
+    batches: list[list[int]] = []
+    open_batches: dict[Hashable, tuple[list[int], int]] = {}
+    for index, feeds in enumerate(requests):
+        key, length = batching.key(feeds), len(sequences[index].ids)
+        batch, tokens = open_batches.get(key, ([], 0))
+        if not batch or tokens + length > _MOST_BATCHES_IN_A_RUN * batching.max_tokens:
+            batches.append(batch := [])
+            tokens = 0
+        batch.append(index)
+        open_batches[key] = batch, tokens + length
+    parts = [run(batching.join([requests[index] for index in batch]))[name] for batch in batches]
+    return np.asarray(np.concatenate(parts)[np.argsort(np.concatenate(batches))])
 
 
 def as_feeds(inputs: Sequence[TensorSpec], sequences: Sequence[TokenSequence]) -> Tensors:

@@ -22,7 +22,7 @@ def test_a_mobile_network_changes_layout_only_at_its_input(tmp_path, precision):
     compiled.check(2 * TOLERANCES[precision], x=x)
     assert compiled.operators == [
         *("Transpose", CONV, POOL, CONV, CONV),
-        *(POOL, CONV, CONV, "Mul"),  # Squeeze and excite.
+        *(POOL, CONV, CONV, "ai.lowbit.Mul"),  # Squeeze and excite.
         *(CONV, CONV, POOL, "Flatten", "ai.lowbit.MatMul"),
     ]
     assert not any("decoded" in (layer.reason or "") for layer in compiled.report.layers)
@@ -148,6 +148,17 @@ def test_int8_convolutions(tmp_path, w_shape, attributes, is_native):
     compiled = build(tmp_path, parse(text, W=normal(*w_shape), b=normal(w_shape[0])), "int8").check(x=x)
     assert compiled.formats == ["int8"] or "no smaller" in compiled.layers["W"].reason
     assert (CONV in compiled.operators) == is_native
+
+
+@pytest.mark.parametrize("other", ["GlobalMaxPool(c)", "Conv(x, one)", "Conv(x, rows)", "Conv(z, W)"])
+@pytest.mark.parametrize("order", ["c, d", "d, c"])
+def test_images_broadcast_against_each_other_in_a_product(tmp_path, other, order):
+    weights = {"one": normal(1, 16, 1, 1), "rows": normal(16, 16, 7, 1)}
+    model = after_conv(f"d = {other}  y = Mul({order})", inputs=", float[1, 16, h, w] z", **weights)
+    compiled = build(
+        tmp_path, model, keep=[name for name in weights if name in other], input_shape="x=2,16,7,6"
+    )
+    assert "ai.lowbit.Mul" in compiled.check(2e-6, x=X, z=normal(1, 16, 7, 6)).operators
 
 
 def test_a_kept_convolution_runs_on_our_kernels_with_its_exact_weights(tmp_path):

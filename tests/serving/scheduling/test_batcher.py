@@ -1,4 +1,5 @@
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ from lowbit.serving.scheduling.batcher import (
     Request,
 )
 
-ROWS = RowBatching(())
+ROWS = RowBatching(SimpleNamespace(inputs=()))
 
 
 def add(batcher, rows=1, width=3, background=False, feeds=None, outputs=("y",)):
@@ -44,7 +45,7 @@ def test_the_oldest_request_goes_first_with_those_of_its_shape():
 def test_long_rows_make_small_batches(stated, sent, sizes):
     specs = [TensorSpec(str(index), "float32", shape) for index, shape in enumerate(stated)]
     feeds = {str(index): np.zeros(shape) for index, shape in enumerate(sent)}
-    batcher = Batcher(RowBatching(specs), max_batch_rows=32, batches_per_step=8)
+    batcher = Batcher(RowBatching(SimpleNamespace(inputs=specs)), max_batch_rows=32, batches_per_step=8)
     for _ in range(7):
         add(batcher, feeds=feeds)
     assert [len(batch) for batch in batcher.take_step(99)] == sizes

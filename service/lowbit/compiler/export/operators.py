@@ -156,6 +156,7 @@ MEANINGS: dict[str, Callable[[_Builder, ir.Node], ir.Value] | None] = {
     "MatMul": _matmul,
     "Conv": _conv,
     "Pool": _pool,
+    "Mul": lambda builder, node: builder.add("Mul", *node.inputs),
     "Gather": _gather,
     "Decode": _decode,
     "RoundFp8": _round_fp8,

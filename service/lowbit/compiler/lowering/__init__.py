@@ -10,6 +10,7 @@ from lowbit.compiler.lowering.activations import round_activations
 from lowbit.compiler.lowering.attention import fuse_attention
 from lowbit.compiler.lowering.channels_last import keep_channels_last
 from lowbit.compiler.lowering.epilogue import fuse_epilogues
+from lowbit.compiler.lowering.image_products import lower_image_products
 from lowbit.compiler.lowering.layer_norm import fuse_layer_norms
 from lowbit.compiler.lowering.operators import lower_layer, lower_uncompressed_convolutions
 from lowbit.compiler.lowering.shared_rounding import share_rounding
@@ -25,6 +26,7 @@ _FUSIONS = (
     keep_channels_last,
     cancel_transposes,
     fuse_epilogues,
+    lower_image_products,
     share_rounding,
 )
 

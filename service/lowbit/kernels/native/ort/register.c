@@ -6,10 +6,10 @@
 #include "isa/isa.h"
 
 extern const lb_operator lb_matmul, lb_conv, lb_round_rows, lb_gather, lb_decode, lb_round_fp8, lb_attention,
-    lb_layer_norm, lb_pool;
-static const lb_operator *const operators[] = {&lb_matmul,    &lb_conv,       &lb_round_rows,
-                                               &lb_gather,    &lb_decode,     &lb_round_fp8,
-                                               &lb_attention, &lb_layer_norm, &lb_pool};
+    lb_layer_norm, lb_pool, lb_mul, lb_pack, lb_unpack;
+static const lb_operator *const operators[] = {&lb_matmul, &lb_conv,      &lb_round_rows, &lb_gather,
+                                               &lb_decode, &lb_round_fp8, &lb_attention,  &lb_layer_norm,
+                                               &lb_pool,   &lb_mul,       &lb_pack,       &lb_unpack};
 enum { OPERATOR_COUNT = sizeof operators / sizeof *operators };
 
 typedef struct {

@@ -1,7 +1,7 @@
 """lowbit's own operators. Images are channels-last, and inputs are rounded with a scale for each row."""
 
 from lowbit.runtime.analysis.facts import AxisMap, Fact, Node, aligned, broadcast, keeping
-from lowbit.runtime.analysis.rules.elementwise import unary
+from lowbit.runtime.analysis.rules.elementwise import broadcasting, unary
 from lowbit.runtime.analysis.rules.layers import along, per_item, windowed
 
 _RESIDUAL, _MASK, _ROUNDED = 3, 3, 4
@@ -59,6 +59,7 @@ RULES = {
     "Gather": _gather,
     "LayerNorm": _layer_norm,
     "MatMul": _matmul,
+    "Mul": broadcasting,
     "Pool": _pool,
     "RoundFp8": unary,
     # Only MatMul reads its bytes, as the rows that they stand for.
