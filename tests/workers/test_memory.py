@@ -124,3 +124,17 @@ def test_large_replies_that_are_unread_refuse_further_ones_but_no_small_one(smal
 def test_a_json_reply_that_is_too_large_to_keep_is_encoded_as_it_is_sent(small):
     expected = np.arange(5)[:, None] + np.arange(WIDTH)
     np.testing.assert_array_equal(small.finish(begin_rows(small, 5, "all"))["all"], expected)
+
+
+@pytest.mark.slow
+def test_a_compile_may_take_half_of_memory(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(  # which the compiler's process runs too
+        "from lowbit.runtime import quota\nquota.memory_quota = lambda: quota.Memory(256 << 20, 256 << 20)"
+    )
+    small, large = (
+        bundles.adding(np.ones((rows, 3), np.float32)).SerializeToString() for rows in (1, 8 << 20)
+    )
+    with Server(tmp_path, env={"PYTHONPATH": str(tmp_path)}) as server:
+        job = server.compile("large", model=large).ok(202)
+        server.result(job).expect(400, "invalid_model", "--max-compile-memory-bytes")
+        assert server.result(server.compile("small", model=small).ok(202)).ok()["model_version"] == "1"
