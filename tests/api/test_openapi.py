@@ -8,6 +8,7 @@ import numpy as np
 from onnx import numpy_helper, parser
 
 import lowbit
+from lowbit.api.http.tasks import TASK_PATHS  # routes/test_tasks.py calls these
 from support.server import Server, form
 
 # These would take away what the other examples use.
@@ -37,7 +38,7 @@ def test_every_example_works_and_every_reply_fits_its_schema(tmp_path):
         job = server.submit("m", {"x": np.ones((1, 3), np.float32)}).ok(202)
         server.result(job).ok()
         called = 0
-        for template in [*(path for path in document["paths"] if path not in LAST), *LAST]:
+        for template in [*(path for path in document["paths"] if path not in (*LAST, *TASK_PATHS)), *LAST]:
             for method, operation in document["paths"][template].items():
                 values = {
                     parameter["name"]: parameter["schema"]["examples"][0]

@@ -132,8 +132,9 @@ class Answer:
 
 
 class Server:
-    def __init__(self, folder, *arguments, env=None, wrapper=()):
-        """``wrapper`` is a command that execs the server."""
+    def __init__(self, folder, *arguments, env=None, wrapper=(), seconds=120):
+        """``wrapper`` is a command that execs the server, and ``seconds`` how long it may take to listen."""
+        self._seconds = seconds
         folder.mkdir(parents=True, exist_ok=True)
         self.data_dir = folder / "lowbit-data"
         self.log_path = folder / "server.log"
@@ -147,7 +148,7 @@ class Server:
 
     def __enter__(self):
         try:
-            self.url = wait_for(lambda: self._announced("Listening"))["url"]
+            self.url = wait_for(lambda: self._announced("Listening"), self._seconds)["url"]
             self.address = self.url.partition("://")[2]
             wait_for(lambda: self._announced("Ready"), seconds=120)
         except BaseException:

@@ -17,11 +17,13 @@ from lowbit_client.errors import (
 )
 from lowbit_client.jobs import AsyncJob, Job
 from lowbit_client.replies import Tensors
+from lowbit_client.task_codec import Classification
 
 __all__ = [
     "AccessError",
     "AsyncClient",
     "AsyncJob",
+    "Classification",
     "Client",
     "ConflictError",
     "DeadlineError",

@@ -10,6 +10,7 @@ from lowbit_client.operation import Awaiting, Blocking
 from lowbit_client.routes.calling import Calling
 from lowbit_client.routes.describing import Describing
 from lowbit_client.routes.repository import Repository
+from lowbit_client.routes.tasks import Tasks
 from lowbit_client.routes.weights import Weights
 from lowbit_client.session import Session
 
@@ -17,7 +18,7 @@ from lowbit_client.session import Session
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64)
 
 
-class _Methods(Describing, Calling, Repository, Weights):
+class _Methods(Describing, Calling, Tasks, Repository, Weights):
     _http_type: type[httpx2.Client | httpx2.AsyncClient]
 
     def __init__(

@@ -93,6 +93,8 @@ def make_error(message: str, status: int, code: str | None) -> LowbitError:
 def read_error(response: httpx2.Response) -> LowbitError:
     try:
         body = response.json()
+        if isinstance(body["error"], dict):  # OpenAI's form
+            body = {"error": body["error"]["message"], "code": body["error"]["code"]}
         error = make_error(str(body["error"]), response.status_code, str(body["code"]))
     except (ValueError, KeyError, TypeError):
         error = make_error(describe_stranger(response), response.status_code, None)

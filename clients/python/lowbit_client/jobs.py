@@ -5,7 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, Self, TypeVar, overload
+from typing import Any, Generic, Self, TypeVar, cast, overload
 
 import httpx2
 
@@ -14,6 +14,7 @@ from lowbit_client.errors import DeadlineError, InvalidInputError, make_error
 from lowbit_client.operation import Awaiting, Blocking, Operation, P, Sleep, Steps, Twins
 from lowbit_client.replies import JobStatus
 from lowbit_client.session import Call, Session, deadline_in, read_json, segment
+from lowbit_client.task_codec import read_answer
 
 Result = TypeVar("Result")
 
@@ -57,12 +58,10 @@ class Handle(Generic[Result]):
         response = yield from self._session.send(
             Call("GET", f"{job_path(self.id)}/result", deadline=deadline)
         )
-        result: Result = (
-            read_json(response)
-            if status["kind"] == "compile"
-            else decode_reply(response.content, response.headers)  # type: ignore[assignment]
-        )
-        return result
+        if status["kind"] == "infer":
+            return cast(Result, decode_reply(response.content, response.headers))
+        is_compile = status["kind"] == "compile"
+        return cast(Result, read_json(response) if is_compile else read_answer(status["kind"], response))
 
     @Operation
     def cancel(self) -> Steps[JobStatus]:

@@ -60,7 +60,7 @@ class JobError(TypedDict):
 class JobStatus(TypedDict):
     id: str
     state: JobState
-    kind: Literal["infer", "compile"]
+    kind: Literal["infer", "compile", "embed", "rerank", "classify"]
     model_name: str
     model_version: str | None
     created_at: str

@@ -9,7 +9,18 @@ from starlette.types import ASGIApp
 from lowbit.api.access import Access, UnauthorizedError
 from lowbit.api.http.errors import MethodError, error_reply, translate
 from lowbit.api.http.middleware import RequestMiddleware
-from lowbit.api.http.routes import health, jobs, models, pages, quantize, repository, statistics, variables
+from lowbit.api.http.routes import (
+    health,
+    jobs,
+    models,
+    pages,
+    quantize,
+    repository,
+    statistics,
+    tasks,
+    variables,
+)
+from lowbit.api.http.tasks import TaskHandler
 from lowbit.api.protocol.metadata import VERSION
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
@@ -19,6 +30,7 @@ _ROUTERS = (
     health.router,
     statistics.router,
     models.router,
+    tasks.router,
     jobs.router,
     jobs.admin_router,
     quantize.router,
@@ -45,16 +57,19 @@ def create_app(service: Service) -> ASGIApp:
     routes.state.service = service
     routes.state.access = access = Access(settings.access, settings.server.host)
     routes.state.tensor_queue = quantize.TensorQueue(settings.queue)
+    routes.state.tasks = handler = TaskHandler(service)
     for router in _ROUTERS:
         routes.include_router(router)
     for kind in (LowbitError, HTTPException, RequestValidationError, Exception):
         routes.add_exception_handler(kind, _answer_error)
-    return RequestMiddleware(routes, service.registry, access, settings.requests, settings.server.access_log)
+    return RequestMiddleware(
+        routes, service.registry, handler, access, settings.requests, settings.server.access_log
+    )
 
 
 async def _answer_error(request: Request, cause: Exception) -> Response:
     error = request.scope["lowbit.exchange"].error = translate(cause, request.scope)
-    reply = error_reply(error)
+    reply = error_reply(error, request.scope)
     if isinstance(error, MethodError):
         reply.headers["Allow"] = ", ".join(method for method in _METHODS if _takes(request, method))
     return pages.report_sign_in(request, reply) if isinstance(error, UnauthorizedError) else reply

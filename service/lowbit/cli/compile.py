@@ -14,11 +14,13 @@ OPTIONS = {field.name: field for field in dataclasses.fields(Options)}
 
 
 def compile(
-    source: Annotated[str, Argument(help="An .onnx file, or hf://OWNER/REPO/PATH.onnx.")],
+    source: Annotated[
+        str, Argument(help="hf://OWNER/REPO, a model's folder, an .onnx file or hf://OWNER/REPO/PATH.onnx.")
+    ],
     output: Output,
     **options: Any,
 ) -> None:
-    """Compile an ONNX model into a bundle, and report its size, error and speed."""
+    """Compile a model into a bundle, and report its size, error and speed."""
     from lowbit.cli.benchmarking.speed import describe_speed
     from lowbit.cli.display import console, print_report, showing_progress
     from lowbit.compiler.pipeline import CompileRequest

@@ -2,32 +2,37 @@
 
 import dataclasses
 import inspect
-from pathlib import Path
+import os
 from typing import Annotated, Any
 
 import typer
 
 from lowbit.errors import InvalidInputError
-from lowbit.serving.settings import OPTIONS, Bytes, make_settings, parse_bytes
+from lowbit.serving.settings import OPTIONS, Bytes, make_settings, parse_bytes, split_paths
 
 
 def serve(
     paths: Annotated[
-        list[Path] | None,
+        list[str] | None,
         typer.Argument(
             metavar="PATH...",
-            envvar="LOWBIT_PATHS",
-            help="Bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit. With none, only uploads.",
+            help="Names such as hf://OWNER/REPO, bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit."
+            " With none, those in LOWBIT_PATHS, or only uploads.",
         ),
     ] = None,
     **options: Any,
 ) -> None:
-    """Serve bundles over HTTP and gRPC, with the Open Inference Protocol."""
-    settings = make_settings(paths=tuple(paths or ()), **options)
+    """Serve models over HTTP and gRPC: OpenAI's and Cohere's routes, and the Open Inference Protocol."""
+    settings = make_settings(**options)
 
     from lowbit.api.server import run_server
+    from lowbit.serving.storage.hub_models import served_paths
+    from lowbit.serving.telemetry.logs import configure_logging
 
-    run_server(settings)
+    configure_logging(settings.server.log_format)
+    given = paths or split_paths(os.environ.get("LOWBIT_PATHS", ""))
+    found = served_paths(given, settings.repository.data_dir, settings.compiles)
+    run_server(make_settings(paths=found, **options))
 
 
 def _parse_port(default: int | None, value: str | int) -> int | None:

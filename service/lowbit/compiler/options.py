@@ -6,7 +6,7 @@ Every command imports this for its flags, so it must not import the rest of the 
 import fnmatch
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, get_args
 
@@ -14,6 +14,7 @@ import msgspec
 import numpy as np
 
 from lowbit.bundle.manifest import Placement
+from lowbit.bundle.task import TaskKind
 from lowbit.errors import InvalidInputError
 from lowbit.formats.base import Format
 from lowbit.formats.casts.fp8 import FP8_FORMATS, fp8_format
@@ -24,6 +25,7 @@ FLOORS = {"fp16": 0.005, "fp8": 0.08, "int8": 0.08, "int4": 0.15}
 """For each precision, the relative error that an output may have when no limit is given."""
 NO_CALIBRATION = "none"
 LIMITS = ("max_error", "min_agreement", "min_cosine")
+TASK_PRECISION = "int8"
 _MOST_INPUT_VALUES = 1 << 32
 _Parser = Callable[[str, Any], object]
 """Given an option's name and what the user passed, returns the checked value."""
@@ -124,7 +126,8 @@ class Options:
         _one_of(None, *PRECISIONS),
         str,
         "|".join(reversed(PRECISIONS)),
-        f"How weights are stored: {DEFAULT_PRECISION}, or with a limit on accuracy {PRECISIONS[0]} upwards.",
+        f"How weights are stored: {DEFAULT_PRECISION}, {TASK_PRECISION} for a text or image model, or with"
+        f" a limit on accuracy {PRECISIONS[0]} upwards.",
     )
     fp8_format: str | None = _option(
         lambda _, name: None if name is None else fp8_format(name).name,
@@ -175,6 +178,18 @@ class Options:
         f" synthetic. With {NO_CALIBRATION}, weights are rounded to nearest and no layer is widened.",
     )
     """Data is not an option's value, since a compile job takes it as a file."""
+    task: str | None = _option(
+        _one_of(None, *get_args(TaskKind)),
+        str,
+        "|".join(get_args(TaskKind)),
+        "What a text or image model does, if its repository does not say.",
+    )
+    pooling: str | None = _option(
+        _one_of(None, "mean", "cls", "last"),
+        str,
+        "mean|cls|last",
+        "How tokens become one vector, if the repository does not say.",
+    )
     keep: tuple[str, ...] = _option(_names, list[str], "GLOB", "Leave matching nodes or weights in fp32.")
     variable: Mapping[str, Placement] = _option(
         _variables, list[str], "NAME[=PLACEMENT]", "A weight that can be read and replaced while serving."
@@ -189,6 +204,11 @@ class Options:
         parsed = {f.name: f.metadata["parse"](f.name, getattr(self, f.name)) for f in fields(self)}
         default = PRECISIONS[0] if self.limits else DEFAULT_PRECISION
         vars(self).update(parsed, precision=parsed["precision"] or default)
+        vars(self)["_chooses_precision"] = parsed["precision"] or default != DEFAULT_PRECISION
+
+    def for_a_task(self) -> "Options":
+        """The options for a text or image model, whose default precision is narrower."""
+        return self if vars(self)["_chooses_precision"] else replace(self, precision=TASK_PRECISION)
 
     @property
     def limits(self) -> dict[str, float]:

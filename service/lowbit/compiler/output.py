@@ -62,12 +62,14 @@ def measure_and_write(
         batchable=not unbatched,
         samples=reference.recipes,
         variables=tuple(plan.variables),
+        task=model.task.spec if model.task else None,
     )
     members = {
         GRAPH_MEMBER: [memoryview(graph.SerializeToString(deterministic=True))],
         REPORT_MEMBER: [
             memoryview(msgspec.json.encode(_report(model, reference, trials, plan, options, measured)))
         ],
+        **(model.task.members if model.task else {}),
         WEIGHTS_MEMBER: weights,
         **{spec.member: [plan.weights[spec.name].data.data] for spec in plan.variables},
     }

@@ -11,8 +11,9 @@ from lowbit.compiler import Progress
 from lowbit.compiler.budget.judge import Judge
 from lowbit.compiler.budget.limits import check_limits_can_be_shown, limits_of
 from lowbit.compiler.budget.stages import refine
+from lowbit.compiler.frontend.importers import read_source
 from lowbit.compiler.frontend.model import FloatModel, prepare
-from lowbit.compiler.frontend.source import SourceLike, load_source
+from lowbit.compiler.frontend.source import SourceLike
 from lowbit.compiler.options import NO_CALIBRATION, Options
 from lowbit.compiler.output import measure_and_write
 from lowbit.compiler.passes import chosen_passes
@@ -32,9 +33,11 @@ def compile(
     calibration: CalibrationData | None = None,
     **options: Any,
 ) -> Report:
-    """Compiles an ONNX model into a bundle at ``output``, and reports what that cost and saved.
+    """Compiles a model into a bundle at ``output``, and reports what that cost and saved.
 
-    ``source`` is a path, ``hf://OWNER/REPO/PATH.onnx`` or an ``onnx.ModelProto``, which is not changed.
+    ``source`` is a text or image model, as ``hf://OWNER/REPO`` or a folder in the hub's layout; or an ONNX
+    model, as a path, ``hf://OWNER/REPO/PATH.onnx`` or an ``onnx.ModelProto``, which is not changed.
+
     Each keyword is the option of ``lowbit compile`` with that name; ``passes`` is ``--pass``. An option
     that can be repeated takes one string or a list, and ``variable`` and ``input_shape`` also take a dict.
     """
@@ -70,6 +73,7 @@ class CompileRequest:
         _check_output(output)
         progress("Reading the model", 0.0)
         model = self._read(output)
+        options = options.for_a_task() if model.task else options
         progress("Running the source model", 0.0)
         reference = run_source(
             model, self.calibration, bool(options.limits), limits_of(options).wanted_samples
@@ -85,7 +89,7 @@ class CompileRequest:
         return measure_and_write(output, model, reference, trials, plan, options, progress)
 
     def _read(self, output: Path) -> FloatModel:
-        source = load_source(self.source)
+        source = read_source(self.source, self.options.task, self.options.pooling)
         inputs = dict.fromkeys(source.paths, "the source model")
         if isinstance(self.calibration, str | os.PathLike):
             inputs[user_path(self.calibration)] = "the calibration data"

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.signature import check_feeds, check_names
-from lowbit.bundle.task import TaskKind
+from lowbit.bundle.task import TaskKind, TaskSpec
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.session import Session
 from lowbit.tasks import answers, calls
 from lowbit.tasks.calls import RawInput
-from lowbit.tasks.inputs import check_count, make_inputs, require_task
+from lowbit.tasks.inputs import Inputs, check_count, make_inputs, require_task
 from lowbit.tasks.model import Task, TaskModel
 
 _MOST_THREADS = 1024
@@ -69,14 +69,14 @@ class Runner:
         check_count("dimensions", dimensions, task.width)
         items, is_single = calls.as_items(task, inputs, "inputs")
         checked = make_inputs(task, items, truncate=truncate, prompt_name=prompt_name)
-        vectors = answers.shortened(calls.answer(self._task_model, task, checked), dimensions)
+        vectors = answers.shortened(self._answer(task, checked), dimensions)
         return vectors[0] if is_single else vectors
 
     def rerank(self, query: str, documents: Iterable[str]) -> np.ndarray:
         """Each document's relevance from 0 to 1, in the order given. A long document is cut to fit."""
         task = require_task(self._manifest.task, "rerank")
         checked = make_inputs(task, calls.as_items(task, documents, "documents")[0], query=query)
-        return answers.relevance(task, calls.answer(self._task_model, task, checked))
+        return answers.relevance(task, self._answer(task, checked))
 
     def classify(
         self,
@@ -89,7 +89,7 @@ class Runner:
         task = require_task(self._manifest.task, "classify")
         check_count("top_k", top_k)
         items, is_single = calls.as_items(task, inputs, "inputs")
-        logits = calls.answer(self._task_model, task, make_inputs(task, items, truncate=truncate))
+        logits = self._answer(task, make_inputs(task, items, truncate=truncate))
         best = answers.best_labels(task, logits, top_k)
         return answers.Classification(best.labels[0], best.scores[0]) if is_single else best
 
@@ -102,10 +102,13 @@ class Runner:
         copies = {name: value.copy() for name, value in self._checked(feeds).items()}
         return self._queue.submit(self._run, copies)
 
+    def _answer(self, task: TaskSpec, inputs: Inputs) -> np.ndarray:
+        return calls.answer(self._task_model, self._session.run, task, inputs)
+
     @cached_property
     def _task_model(self) -> TaskModel:
         assert self._task is not None
-        return TaskModel(self._task, self._manifest, self._session.run)
+        return TaskModel(self._task, self._manifest)
 
     def _run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._session.run(feeds)

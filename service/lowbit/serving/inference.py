@@ -27,6 +27,7 @@ from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.scheduling.admission import Ticket
 from lowbit.serving.scheduling.batcher import Request
 from lowbit.serving.telemetry.metrics import SUCCESS
+from lowbit.tasks.inputs import Inputs
 
 
 class TensorHeader(Protocol):
@@ -110,5 +111,17 @@ class Inference:
         feeds = {name: feeds[name] for name in model.input_dtypes}  # in one order, for batching
         deadline = now + self.timeout_seconds
         request = Request(feeds, self.outputs, asyncio.Future(), now, deadline, self._background)
+        model.dispatcher.submit(request)
+        return request.reply
+
+    def run_piece(self, piece: Inputs, tokens: int) -> asyncio.Future[Tensors]:
+        """Queues a piece of a task's call, of about ``tokens``. All its pieces have one deadline."""
+        model, deadline = self.model, self._started + self.timeout_seconds
+        model.check_ready()
+        request = Request(
+            {}, self.outputs, asyncio.Future(), time.monotonic(), deadline, self._background, piece
+        )
+        request.group = "pieces" if model.batching else None
+        request.rows, request.tokens = len(piece.items), tokens
         model.dispatcher.submit(request)
         return request.reply

@@ -24,6 +24,11 @@ def parse_bytes(text: str) -> Bytes:
     return Bytes(int(float(number) * (1024 if binary else 1000) ** _UNIT_POWERS[unit.lower()]))
 
 
+def split_paths(text: str) -> list[str]:
+    """Splits a list of paths at its colons, other than those of hf:// names."""
+    return re.findall(r"(?:hf://)?[^:]+", text)
+
+
 def _option(default: Any, meaning: str, least: float | None = None, shown: bool = True) -> Any:
     return field(default=default, repr=shown, metadata={"help": meaning, "least": least})
 
@@ -140,6 +145,9 @@ class RequestLimits:
     max_tensor_bytes: Bytes = _option(256 * _MIB, "Size of one input or output tensor.", 1)
     max_tensor_rank: int = _option(16, "Dimensions of an input tensor.", 0)
     max_json_depth: int = _option(64, "Nesting of arrays and objects in a body.", 4)
+    max_task_bytes: Bytes = _option(32 * _MIB, "Size of a body to embed, rerank or classify.", 1)
+    max_inputs: int = _option(2048, "Texts, documents or images in one such request.", 1)
+    truncate: bool = _option(False, "Cut a text past the model's limit, unless its request says otherwise.")
 
 
 @dataclass(frozen=True)

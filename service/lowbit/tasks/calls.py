@@ -12,6 +12,7 @@ from lowbit.errors import InvalidInputError
 from lowbit.tasks.answers import Rows
 from lowbit.tasks.inputs import Inputs, split
 from lowbit.tasks.model import TaskModel
+from lowbit.tasks.sequences import Run
 
 RawInput = str | bytes | os.PathLike[str]
 """A text; or an image, as its path, the bytes of its file or a ``data:`` URL."""
@@ -29,11 +30,11 @@ def as_items(task: TaskSpec, given: object, name: str) -> tuple[list[Any], bool]
     return [Path(item).expanduser() if task.image and _is_path(item) else item for item in items], is_single
 
 
-def answer(model: TaskModel, task: TaskSpec, inputs: Inputs) -> np.ndarray:
+def answer(model: TaskModel, run: Run, task: TaskSpec, inputs: Inputs) -> np.ndarray:
     """The graph's row for each item."""
     rows = Rows(task, len(inputs.items))
     for piece, _ in split(task, inputs, _PIECE_TOKENS, _PIECE_ITEMS):
-        rows.add(piece, model.answer(piece))
+        rows.add(piece, model.answer(run, piece))
     return rows.values
 
 

@@ -115,6 +115,13 @@ def split(task: TaskSpec, inputs: Inputs, max_tokens: int, max_items: int) -> It
     yield _piece(inputs, chosen), tokens
 
 
+def token_ids_error(name: str) -> InvalidInputError:
+    return InvalidInputError(
+        f"{name} holds token ids, which may come from another model's tokenizer; send the text itself. With"
+        " LangChain's OpenAIEmbeddings, pass check_embedding_ctx_length=False."
+    )
+
+
 def _piece(inputs: Inputs, indices: list[int]) -> Inputs:
     return msgspec.structs.replace(inputs, items=[inputs.items[i] for i in indices], positions=indices)
 
@@ -135,10 +142,7 @@ def _is_pair(item: object) -> bool:
 
 def _text(item: object, name: str) -> str:
     if isinstance(item, int) or (isinstance(item, list) and item and isinstance(item[0], int)):
-        raise InvalidInputError(
-            f"{name} holds token ids, which may come from another model's tokenizer; send the text itself."
-            " With LangChain's OpenAIEmbeddings, pass check_embedding_ctx_length=False."
-        )
+        raise token_ids_error(name)
     if not isinstance(item, str):
         raise InvalidInputError(f"{name} is {item!r:.40}, but the model takes text; pass a string.")
     if len(item) > MAX_TEXT_CHARACTERS:

@@ -57,37 +57,37 @@ class Task:
 class TaskModel:
     """Answers pieces of calls. An answer has ``values``, the graph's rows, and ``tokens``, their total."""
 
-    def __init__(self, task: Task, manifest: Manifest, run: Run) -> None:
-        self._task, self._manifest, self._run = task, manifest, run
+    def __init__(self, task: Task, manifest: Manifest) -> None:
+        self._task, self._manifest = task, manifest
         self._encoder = task.encoder if task.spec.text else None
 
-    def answer(self, piece: Inputs) -> Tensors:
-        (answer,) = self.answer_each([piece])
+    def answer(self, run: Run, piece: Inputs) -> Tensors:
+        (answer,) = self.answer_each(run, [piece])
         if isinstance(answer, InvalidInputError):
             raise answer
         return answer
 
-    def answer_each(self, pieces: Sequence[Inputs]) -> list[Tensors | InvalidInputError]:
+    def answer_each(self, run: Run, pieces: Sequence[Inputs]) -> list[Tensors | InvalidInputError]:
         """Texts of all the pieces run together. A piece with a bad input fails alone."""
         answers: dict[int, Tensors | InvalidInputError] = {}
         encoded: dict[int, list[TokenSequence]] = {}
         for index, piece in enumerate(pieces):
             try:
                 if self._encoder is None:
-                    answers[index] = self._answer_images(piece)
+                    answers[index] = self._answer_images(run, piece)
                 else:
                     encoded[index] = self._encoder.encode(piece)
             except InvalidInputError as error:
                 answers[index] = error
         if encoded:
-            rows = run_sequences(self._run, self._manifest, [s for each in encoded.values() for s in each])
+            rows = run_sequences(run, self._manifest, [s for each in encoded.values() for s in each])
             for index, sequences in encoded.items():
                 tokens = sum(len(sequence.ids) for sequence in sequences)
                 answers[index] = {"values": rows[: len(sequences)], "tokens": np.array(tokens)}
                 rows = rows[len(sequences) :]
         return [answers[index] for index in range(len(pieces))]
 
-    def _answer_images(self, piece: Inputs) -> Tensors:
+    def _answer_images(self, run: Run, piece: Inputs) -> Tensors:
         name = self._manifest.outputs[0].name
-        rows = [self._run(feeds)[name] for feeds in self._task.feeds(self._manifest.inputs, piece)]
+        rows = [run(feeds)[name] for feeds in self._task.feeds(self._manifest.inputs, piece)]
         return {"values": np.concatenate(rows), "tokens": np.array(0)}

@@ -1,9 +1,10 @@
-"""A process that compiles one uploaded model. It reads a CompileOrder, and writes a line for each event."""
+"""A process that compiles one model. It reads a CompileOrder, and writes a line for each event."""
 
 import errno
 import os
 import signal
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,6 +13,7 @@ import msgspec
 import onnx
 from google.protobuf.message import DecodeError, Message
 
+from lowbit.compiler.frontend import hub
 from lowbit.compiler.options import parse_options
 from lowbit.compiler.pipeline import CompileRequest
 from lowbit.errors import LowbitError, ModelError
@@ -20,6 +22,7 @@ from lowbit.workers.lifetime import exit_with_server
 from lowbit.workers.memory import MemoryLimit, largest_share_bytes
 
 _NICENESS = 10  # inference comes first
+_MOST_NAME_BYTES = 1024
 _OUT_OF_MEMORY = (
     "Compiling ran out of memory; give the server more memory or a higher --max-compile-memory-bytes, or"
     " compile the model yourself and upload the bundle."
@@ -37,26 +40,41 @@ def _tensors(message: Message) -> Iterator[onnx.TensorProto]:
                 yield from _tensors(child)
 
 
-def _refuse_external_data(path: Path) -> None:
+def _source(order: CompileOrder) -> str | Path:
+    """What to compile. Whatever files an uploaded model names, it reads only the weights sent with it."""
+    if order.model_path.startswith(hub.SCHEME):
+        return order.model_path
+    path = Path(order.model_path)
     data = path.read_bytes()
+    if data.startswith(hub.SCHEME.encode()):
+        return data[:_MOST_NAME_BYTES].decode(errors="replace").strip()
     try:
         model = onnx.ModelProto.FromString(data)
     except DecodeError:
         bytes(2 * len(data))  # protobuf reports lack of memory as damage; this then raises MemoryError
-        return  # the compiler explains what is wrong with the file
-    for tensor in _tensors(model):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            raise ModelError(
-                f"Tensor {tensor.name!r} is in another file, which an uploaded model may not read; save the"
-                " model as one file, or compile it yourself and upload the bundle."
-            )
+        return path  # the compiler explains what is wrong with the file
+    external = [tensor for tensor in _tensors(model) if tensor.data_location == onnx.TensorProto.EXTERNAL]
+    if not external:
+        return path
+    locations = [entry for tensor in external for entry in tensor.external_data if entry.key == "location"]
+    if order.weights_path is None or len({entry.value for entry in locations}) != 1:
+        raise ModelError(
+            f"Tensor {external[0].name!r} is in another file, which an uploaded model may not read; save all"
+            " its weights in one such file and send that too, as -F weights=@model.onnx.data."
+        )
+    folder, weights = Path(tempfile.mkdtemp()), Path(order.weights_path)  # in the scratch folder
+    (folder / weights.name).symlink_to(weights)
+    for entry in locations:
+        entry.value = weights.name
+    (folder / path.name).write_bytes(model.SerializeToString())
+    return folder / path.name
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # the server ends us, and puts the job back in the queue
     order = msgspec.json.decode(sys.stdin.buffer.readline(), type=CompileOrder)
     threading.Thread(target=exit_with_server, daemon=True).start()
-    os.nice(_NICENESS)
+    os.nice(_NICENESS * order.beside_inference)
     events = os.fdopen(os.dup(sys.stdout.fileno()), "wb", buffering=0)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is not an event
 
@@ -67,10 +85,7 @@ def main() -> None:
     if order.max_memory_bytes is None:
         memory.allow(largest_share_bytes())
     try:
-        _refuse_external_data(Path(order.model_path))
-        request = CompileRequest(
-            Path(order.model_path), parse_options(**order.options), order.calibration_path
-        )
+        request = CompileRequest(_source(order), parse_options(**order.options), order.calibration_path)
         request.compile(Path(order.output_path), lambda step, fraction: tell(Progress(step, float(fraction))))
     except (LowbitError, OSError) as error:
         disk_full = getattr(error.__cause__, "errno", None) in (errno.ENOSPC, errno.EDQUOT)

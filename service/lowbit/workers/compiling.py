@@ -18,10 +18,15 @@ _MAX_EVENT_BYTES = 16 << 20
 
 class CompileOrder(msgspec.Struct):
     model_path: str
+    """An hf:// name, or an uploaded file that holds an ONNX model or such a name."""
     calibration_path: str | None
     output_path: str
     options: dict[str, Any]
     max_memory_bytes: int | None
+    weights_path: str | None = None
+    """The uploaded model's external data."""
+    beside_inference: bool = True
+    """If so, the compile yields the CPU."""
 
 
 class Progress(msgspec.Struct, tag=True, frozen=True):

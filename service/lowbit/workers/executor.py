@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import time
+from functools import partial
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
@@ -11,6 +12,7 @@ from lowbit.runtime.arena import shrink_arena
 from lowbit.runtime.batching import Tensors, batching_for
 from lowbit.runtime.engine import OutOfMemoryError
 from lowbit.runtime.session import Session, reason_to_distrust_batching
+from lowbit.tasks.model import Task, TaskModel
 from lowbit.workers.memory import MemoryLimit, trim_heap
 from lowbit.workers.messages import (
     Batch,
@@ -23,6 +25,7 @@ from lowbit.workers.messages import (
     refuse_large_output,
 )
 from lowbit.workers.placement import PlacedVariables
+from lowbit.workers.tasks import answer_pieces
 
 _log = logging.getLogger(__name__)
 
@@ -40,6 +43,8 @@ class Executor:
         self._batching = None if self.reason_not_to_batch else batching_for(bundle.manifest)
         self._max_output_bytes = load.max_output_bytes
         self.variables = PlacedVariables(bundle)
+        task = Task.of(bundle)
+        self._task_model = TaskModel(task, bundle.manifest) if task else None
         if bundle.manifest.samples:
             with contextlib.suppress(InferenceError):
                 feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
@@ -51,7 +56,10 @@ class Executor:
         """Runs a batch. If the joined run fails, each member runs alone, so that only the bad ones fail."""
         started = time.perf_counter()
         members: list[Outcome] = []
-        if self._batching is not None and len(batch.members) > 1:
+        if batch.pieces and self._task_model:
+            run = partial(self._run, names=batch.outputs, run_bytes=step.run_bytes, step=step)
+            members = answer_pieces(self._task_model, run, batch.pieces)
+        elif self._batching is not None and len(batch.members) > 1:
             outputs = self._run(self._batching.join(batch.members), batch.outputs, step.run_bytes, step)
             if isinstance(outputs, dict):
                 members += self._batching.split(outputs, batch.members) or ()

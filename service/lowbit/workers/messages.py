@@ -3,6 +3,7 @@
 import msgspec
 
 from lowbit.runtime.batching import Tensors
+from lowbit.tasks.inputs import Inputs
 
 
 class _Message(msgspec.Struct, array_like=True, tag=True, gc=False):
@@ -29,6 +30,8 @@ class Batch(msgspec.Struct, array_like=True, gc=False):
 
     members: list[Tensors]
     outputs: tuple[str, ...]
+    pieces: list[Inputs] = []
+    """Pieces of task calls, one for each member. The members then have no tensors."""
 
 
 class Step(_Message):

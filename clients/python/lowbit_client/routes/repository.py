@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import mmap
 import os
 import zipfile
 from collections.abc import Mapping
@@ -66,6 +67,7 @@ class Repository(Routes):
         model: str,
         source: FilePath | bytes | ModelProto,
         *,
+        weights: FilePath | None = None,
         precision: str | None = None,
         calibration: FilePath | Mapping[str, ArrayLike] | None = None,
         max_error: float | None = None,
@@ -73,18 +75,24 @@ class Repository(Routes):
         idempotency_key: str | None = None,
         **options: Any,
     ) -> Steps[Handle[Compiled]]:
-        """Uploads an ONNX model, and returns the job that compiles it into the model's next version.
+        """Returns the job that compiles ``source`` into the model's next version.
 
+        ``source`` is an ONNX model, or a name such as ``hf://OWNER/REPO`` for the server to fetch. The
+        model's external data is ``weights``, or else ``NAME.onnx.data`` beside it, as PyTorch writes that.
         The options are the keywords of ``lowbit.compile``, and ``default`` is as in ``upload``.
         """
         options |= {"precision": precision, "max_error": max_error}
         given = {name: value for name, value in options.items() if value is not None}
         onnx = source.SerializeToString() if isinstance(source, ModelProto) else source
+        if isinstance(onnx, str) and onnx.startswith("hf://"):
+            onnx = onnx.encode(errors="backslashreplace")
         with contextlib.ExitStack() as stack:
             files = {
                 "options": (None, encode_json(given)),
                 "model": ("model.onnx", stack.enter_context(open_source("source", onnx))),
             }
+            if weights := weights or _data_beside(onnx):
+                files["weights"] = ("weights", stack.enter_context(open_source("weights", weights)))
             if calibration is not None:
                 data = _pack(calibration) if isinstance(calibration, Mapping) else calibration
                 if not isinstance(data, str | os.PathLike | bytes):
@@ -139,6 +147,19 @@ def _path(model: str) -> str:
 
 def _version_path(model: str, version: int | str) -> str:
     return f"{_path(model)}/versions/{segment(version)}"
+
+
+def _data_beside(model: FilePath | bytes) -> Path | None:
+    """The file beside an ONNX file that is named after it, if the model refers to that name."""
+    if not isinstance(model, str | os.PathLike):
+        return None
+    path = Path(model).expanduser()
+    for data in (path.with_name(path.name + ending) for ending in (".data", "_data")):
+        if data.is_file() and path.stat().st_size:
+            with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                if content.find(os.fsencode(data.name)) >= 0:
+                    return data
+    return None
 
 
 def _pack(arrays: Mapping[str, ArrayLike]) -> bytes:

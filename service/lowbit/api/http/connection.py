@@ -93,7 +93,7 @@ class Connection(HttpToolsProtocol):
             await self.config.loaded_app(scope, receive, send)
         else:
             message = "The server has too many connections; retry shortly, or raise --max-connections."
-            await error_reply(QueueFullError(message))(scope, receive, send)
+            await error_reply(QueueFullError(message), scope)(scope, receive, send)
 
     def _check_progress(self) -> None:
         """Drops a stalled peer. It runs on one timer for the connection, so that requests need none."""

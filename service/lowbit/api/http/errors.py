@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 
 import orjson
 from fastapi.exceptions import RequestValidationError
@@ -16,6 +17,8 @@ from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving import errors
 
 _LINGER_SECONDS = 1.0
+_OPENAI_PATH = re.compile(r"/v1/(?!rerank$|classify$)")
+_OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
 
 class MethodError(LowbitError):
@@ -85,13 +88,21 @@ def error_from_code(code: str, message: str) -> LowbitError:
     return errors.InternalError(message)
 
 
-def error_body(error: LowbitError) -> bytes:
-    return orjson.dumps({"error": describe(error), "code": error.code})
+def error_body(error: LowbitError, path: str = "") -> bytes:
+    """On the routes of OpenAI's and Cohere's clients, in the form that the client shows to its user."""
+    message = describe(error)
+    if _OPENAI_PATH.match(path):
+        kind = _OPENAI_TYPES.get(
+            status_of(error), "server_error" if status_of(error) >= 500 else "invalid_request_error"
+        )
+        return orjson.dumps({"error": {"message": message, "type": kind, "param": None, "code": error.code}})
+    for_cohere = {"message": message} if path in ("/v1/rerank", "/v2/rerank") else {}
+    return orjson.dumps({**for_cohere, "error": message, "code": error.code})
 
 
-def error_reply(error: LowbitError) -> Response:
+def error_reply(error: LowbitError, scope: Scope) -> Response:
     status = status_of(error)
-    body = error_body(error)
+    body = error_body(error, scope["path"].removeprefix(scope.get("root_path", "").rstrip("/")))
     if status in (408, 413):
         return _ClosingReply(body, status, media_type="application/json")
     return Reply([body], [JSON_TYPE, *_HEADERS.get(status, ())], status)

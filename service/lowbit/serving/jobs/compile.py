@@ -23,7 +23,7 @@ from lowbit.serving.storage.threads import in_disk_thread
 from lowbit.serving.telemetry.audit import requester
 from lowbit.workers.compiling import CompileOrder, Progress, Refusal, compile_apart
 
-MODEL_FILE, CALIBRATION_FILE = "model.onnx", "calibration.npz"
+MODEL_FILE, WEIGHTS_FILE, CALIBRATION_FILE = "model.onnx", "model.onnx.data", "calibration.npz"
 _DEFAULT = "default"  # stored among the options, if it was given
 
 
@@ -52,7 +52,9 @@ class CompileJobs:
         )
         fingerprint, size_bytes = hashlib.sha256(payload), 0
         with files.storing("the upload"):
-            for path in filter(Path.exists, (upload / MODEL_FILE, upload / CALIBRATION_FILE)):
+            for path in filter(
+                Path.exists, (upload / MODEL_FILE, upload / WEIGHTS_FILE, upload / CALIBRATION_FILE)
+            ):
                 fingerprint.update(files.sha256(path))
                 size_bytes += path.stat().st_size
                 files.flush(path)
@@ -86,6 +88,7 @@ class CompileJobs:
                 str(output),
                 options,
                 self._limits.max_compile_memory_bytes,
+                str(upload / WEIGHTS_FILE) if (upload / WEIGHTS_FILE).exists() else None,
             )
             seconds = self._limits.compile_timeout_seconds
             try:

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
 
+import msgspec
+
 from lowbit.errors import LowbitError
 from lowbit.serving.inference import Inference
 from lowbit.serving.jobs import payloads
 from lowbit.serving.jobs.records import Claim, JobHandler, Outcome
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.tasks.calls import TaskCall, answer
 from lowbit.serving.telemetry.metrics import SUCCESS
 
 _MAX_CLAIMED_JOBS = 256
@@ -37,15 +40,25 @@ async def in_thread_if_large(size_bytes: int, work: Callable[[], Result]) -> Res
 
 
 async def _run(model: ServedModel, claim: Claim) -> Outcome:
-    options, feeds = await in_thread_if_large(len(claim.payload), lambda: payloads.unpack(claim.payload))
-    claim.payload = b""
-    inference = Inference(model, options.timeout_seconds, background=True)
-    inference.outputs = tuple(options.outputs)  # checked and admitted when the job was submitted
     try:
-        outputs = await inference.run(feeds)
+        result = await (_run_tensors if claim.job.kind == "infer" else _run_task)(model, claim)
     except LowbitError as error:
         model.metrics.record_job(error.code)
         raise
     model.metrics.record_job(SUCCESS)
+    return Outcome("succeeded", result)
+
+
+async def _run_task(model: ServedModel, claim: Claim) -> bytes:
+    call, claim.payload = msgspec.msgpack.decode(claim.payload, type=TaskCall), b""
+    return await answer(Inference(model, call.timeout_seconds, background=True), call)
+
+
+async def _run_tensors(model: ServedModel, claim: Claim) -> bytes:
+    options, feeds = await in_thread_if_large(len(claim.payload), lambda: payloads.unpack(claim.payload))
+    claim.payload = b""
+    inference = Inference(model, options.timeout_seconds, background=True)
+    inference.outputs = tuple(options.outputs)  # checked and admitted when the job was submitted
+    outputs = await inference.run(feeds)
     size_bytes = sum(array.nbytes for array in outputs.values())
-    return Outcome("succeeded", await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs)))
+    return await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 State = Literal["queued", "running", "succeeded", "failed", "cancelled"]
-Kind = Literal["infer", "compile"]
+Kind = Literal["infer", "compile", "embed", "rerank", "classify"]
 
 UNFINISHED = ("queued", "running")
 

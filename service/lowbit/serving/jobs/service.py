@@ -9,6 +9,9 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
+from lowbit.bundle.task import TaskKind
 from lowbit.errors import LowbitError
 from lowbit.runtime.batching import Tensors
 from lowbit.serving.background import Background
@@ -17,10 +20,11 @@ from lowbit.serving.jobs.compile import CompileJobs
 from lowbit.serving.jobs.db.client import DatabaseClient
 from lowbit.serving.jobs.inference import in_thread_if_large, target_of
 from lowbit.serving.jobs.payloads import JobOptions, pack, unpack
-from lowbit.serving.jobs.records import UNFINISHED, Job, NewJob, State
+from lowbit.serving.jobs.records import UNFINISHED, Job, Kind, NewJob, State
 from lowbit.serving.jobs.runner import JobRunner
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.tasks.calls import TaskCall
 
 _ID_BYTES = 16
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -58,14 +62,15 @@ class JobService:
         Unless the request named its version, it counts as a repeat even after the default has changed.
         """
 
-        def prepare() -> tuple[bytes, str]:
-            payload = pack(options, dict(sorted(feeds.items())))
-            return payload, hashlib.sha256(payload).hexdigest() + (f"/{model.version}" if by_version else "")
+        size_bytes = sum(x.nbytes for x in feeds.values())
+        payload = await in_thread_if_large(size_bytes, lambda: pack(options, dict(sorted(feeds.items()))))
+        return await self._add_for(model, "infer", payload, key, by_version)
 
-        payload, fingerprint = await in_thread_if_large(sum(x.nbytes for x in feeds.values()), prepare)
-        job_id, target = secrets.token_hex(_ID_BYTES), target_of(model)
-        new = NewJob(job_id, "infer", model.name, model.version, target, len(payload), key, fingerprint)
-        return await self._add(new, payload)
+    async def submit_task(
+        self, model: ServedModel, kind: TaskKind, call: TaskCall, key: str | None, by_version: bool
+    ) -> Job:
+        """Like ``submit``, for text or images."""
+        return await self._add_for(model, kind, msgspec.msgpack.encode(call), key, by_version)
 
     async def submit_compile(
         self, model_name: str, upload: Path, options: dict[str, Any], default: bool | None, key: str | None
@@ -95,7 +100,7 @@ class JobService:
         return await self.find(job_id)
 
     async def result(self, job: Job) -> bytes:
-        """A succeeded job's result as it is stored: JSON for a compile."""
+        """A succeeded job's result as it is stored: JSON for a compile or a task."""
         return await self._db.store(lambda store: store.read_result(job))
 
     async def outputs(self, job: Job) -> tuple[JobOptions, Tensors]:
@@ -143,6 +148,15 @@ class JobService:
             return set()
         targets = await self._db.store(lambda store: store.unfinished_targets())
         return {(name, digest) for name, _, digest in (target.partition("/") for target in targets) if digest}
+
+    async def _add_for(
+        self, model: ServedModel, kind: Kind, payload: bytes, key: str | None, by_version: bool
+    ) -> Job:
+        digest = await in_thread_if_large(len(payload), lambda: hashlib.sha256(payload).hexdigest())
+        fingerprint = digest + (f"/{model.version}" if by_version else "")
+        job_id, target = secrets.token_hex(_ID_BYTES), target_of(model)
+        new = NewJob(job_id, kind, model.name, model.version, target, len(payload), key, fingerprint)
+        return await self._add(new, payload)
 
     async def _add(self, new: NewJob, payload: bytes) -> Job:
         job = await self._db.store(lambda store: store.add(new, payload))

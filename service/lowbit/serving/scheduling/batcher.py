@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from lowbit.runtime.batching import Batching, Tensors
+from lowbit.tasks.inputs import Inputs
 
 BACKGROUND_TURN_EVERY = 8
 """While both kinds wait, one step in this many goes to background requests."""
@@ -27,6 +28,8 @@ class Request:
     queued_at: float
     deadline: float
     background: bool = False
+    piece: Inputs | None = None
+    """Raw inputs, in place of feeds. Their request arrives with its group, rows and tokens."""
     group: Hashable | None = None
     """Requests of one group can share a batch; None runs alone."""
     rows: int = 1
@@ -108,7 +111,11 @@ class Batcher:
         self._batching = None
 
     def add(self, request: Request) -> None:
-        if self._batching is not None and (key := self._batching.key(request.feeds)) is not None:
+        if (
+            self._batching
+            and request.piece is None
+            and (key := self._batching.key(request.feeds)) is not None
+        ):
             request.group = (request.outputs, key)
             request.rows, request.tokens = self._batching.cost(request.feeds)
         request.overtakes_before = self._overtakes_done

@@ -166,7 +166,7 @@ class Dispatcher:
             worker = self.pool.acquire()
             self._assignments[worker] = _Assignment(deque(step), time.monotonic())
             self._running_requests += sum(map(len, step))
-            batches = [Batch([request.feeds for request in batch], batch[0].outputs) for batch in step]
+            batches = list(map(_as_message, step))
             worker.send(Step(batches, spare_threads, *self._memory_for(step[0][0])))
             if spare_threads and self._last_was_quick:
                 self._spin(time.monotonic() + _SPIN_SECONDS)
@@ -299,6 +299,11 @@ async def _settle(request: Request, run: Callable[[], Awaitable[Tensors]]) -> No
     else:
         if not request.reply.done():
             request.reply.set_result(outputs)
+
+
+def _as_message(batch: list[Request]) -> Batch:
+    pieces = [request.piece for request in batch if request.piece] if batch[0].piece else []
+    return Batch([request.feeds for request in batch], batch[0].outputs, pieces)
 
 
 def _fail(request: Request, error: Exception) -> None:

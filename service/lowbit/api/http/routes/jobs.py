@@ -33,7 +33,7 @@ from lowbit.api.protocol.request_log import describe
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import JobCancelledError, JobNotFinishedError
 from lowbit.serving.inference import Inference
-from lowbit.serving.jobs.compile import CALIBRATION_FILE, MODEL_FILE
+from lowbit.serving.jobs.compile import CALIBRATION_FILE, MODEL_FILE, WEIGHTS_FILE
 from lowbit.serving.jobs.payloads import JobOptions
 from lowbit.serving.jobs.records import Job, State
 from lowbit.serving.storage.discovery import check_model_name
@@ -51,9 +51,13 @@ _FORM = {
     "type": "object",
     "required": ["model"],
     "properties": {
-        "model": {**_FILE, "description": "An ONNX file, without external data."},
+        "model": {**_FILE, "description": "An ONNX file, or the text `hf://OWNER/REPO`."},
+        "weights": {**_FILE, "description": "The ONNX file's external data, such as model.onnx.data."},
         "options": {**_OPTIONS, "examples": ['{"precision": "fp8"}']},
-        "calibration": {**_FILE, "description": "An .npz or .npy file."},
+        "calibration": {
+            **_FILE,
+            "description": "An .npz or .npy file; for a text model, also lines of text or JSON.",
+        },
     },
 }
 _ACCEPTED: dict[int | str, dict[str, Any]] = {
@@ -71,7 +75,7 @@ async def _key(
     return idempotency_key
 
 
-_KeyOf = Annotated[str | None, Depends(_key)]
+KeyOf = Annotated[str | None, Depends(_key)]
 _IdOf = Annotated[str, Path(examples=["5f0c0d1e6a7b4c3d9e8f7a6b5c4d3e2f"])]
 
 
@@ -86,7 +90,7 @@ _IdOf = Annotated[str, Path(examples=["5f0c0d1e6a7b4c3d9e8f7a6b5c4d3e2f"])]
 )
 async def submit(
     model: ModelOf,
-    key: _KeyOf,
+    key: KeyOf,
     exchange: ExchangeOf,
     service: ServiceOf,
     request: Request,
@@ -99,7 +103,7 @@ async def submit(
         outputs = {name: envelope.wants_binary(name) for name in inference.outputs}
         options = JobOptions(envelope.id, outputs, inference.timeout_seconds)
         job = await service.jobs.submit(model, options, feeds, key, "version" in request.path_params)
-    return _accepted(job, request, response)
+    return accepted(job, request, response)
 
 
 @admin_router.post(
@@ -111,30 +115,32 @@ async def submit(
 )
 async def compile_model(
     name: NameOf,
-    key: _KeyOf,
+    key: KeyOf,
     exchange: ExchangeOf,
     service: ServiceOf,
     request: Request,
     response: Response,
     default: DefaultOf = None,
 ) -> bodies.JobStatus:
-    """A job that compiles an ONNX model, stores it as the next version and loads it."""
+    """A job that compiles a model, stores it as the next version and loads it."""
     check_model_name(name)
     exchange.expect_upload()
     max_bytes = exchange.limits.max_upload_bytes
     async with service.staging.folder() as folder:
         fields = {
             "model": (folder / MODEL_FILE, max_bytes),
+            "weights": (folder / WEIGHTS_FILE, max_bytes),
             "options": (folder / _OPTIONS_FILE, _MAX_OPTIONS_BYTES),
             "calibration": (folder / CALIBRATION_FILE, max_bytes),
         }
         if "model" not in await receive_form(exchange, fields):
             raise InvalidInputError(
-                "The form has no field model, or it is empty; send the ONNX file as -F model=@model.onnx."
+                "The form has no field model, or it is empty; send the ONNX file as -F model=@model.onnx, or"
+                " a name as -F model=hf://OWNER/REPO."
             )
         options = await asyncio.to_thread(_read_options, folder / _OPTIONS_FILE)
         job = await service.jobs.submit_compile(name, folder, options, default, key)
-    return _accepted(job, request, response)
+    return accepted(job, request, response)
 
 
 @admin_router.get("/v2/jobs")
@@ -165,7 +171,7 @@ async def read_job(
 
 @router.get("/v2/jobs/{id}/result", responses=schemas.job_result_responses())
 async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None) -> Response:
-    """What `infer` would have answered, its error included; for a compile, the version and the report."""
+    """What the request would have answered, its error included; for a compile, the version and the report."""
     job = await service.jobs.find(id)
     if job.state == "failed":
         raise _error_of(job)
@@ -175,7 +181,7 @@ async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None)
         raise JobNotFinishedError(
             f"The job is still {job.state}; wait for it with GET /v2/jobs/{id}?wait=30."
         )
-    if job.kind == "compile":
+    if job.kind != "infer":
         return Reply([await service.jobs.result(job)], [JSON_TYPE])
     options, outputs = await service.jobs.outputs(job)
     fields = {
@@ -211,7 +217,7 @@ def _read_options(path: pathlib.Path) -> dict[str, Any]:
         ) from None
 
 
-def _accepted(job: Job, request: Request, response: Response) -> bodies.JobStatus:
+def accepted(job: Job, request: Request, response: Response) -> bodies.JobStatus:
     response.headers["Location"] = f"{request.scope.get('root_path', '').rstrip('/')}/v2/jobs/{job.id}"
     return _describe(job)
 

@@ -154,7 +154,7 @@ class JobStore:
                 f"The model already has {size_bytes} bytes of unfinished jobs; retry shortly, or raise"
                 " --max-jobs-bytes."
             )
-        if new.kind == "infer":
+        if new.kind != "compile":
             self.quota.check_new_job(connection, new.model_name)
 
     def _find(self, connection: sql.Connection, job_id: str) -> Job:

@@ -1,0 +1,31 @@
+"""Imports a model with its task from a repository on the hub, or a folder in the hub's layout."""
+
+import os
+
+from lowbit.bundle.files import user_path
+from lowbit.compiler.frontend import hub
+from lowbit.compiler.frontend.importers.repository import HubRepository, Repository
+from lowbit.compiler.frontend.source import Source, SourceLike, load_source
+from lowbit.errors import InvalidInputError
+
+
+def read_source(source: SourceLike, task: str | None = None, pooling: str | None = None) -> Source:
+    """Imports a repository or a folder with its task. Anything else is read as an ONNX model."""
+    if repository := _repository(source):
+        from lowbit.compiler.frontend.importers.importer import import_model  # An ONNX file needs none of it.
+
+        return import_model(repository, task, pooling)
+    if task or pooling:
+        raise InvalidInputError(
+            "task and pooling need the model's tokenizer or image recipe; pass hf://OWNER/REPO or a folder in"
+            " the hub's layout, and not an ONNX file."
+        )
+    return load_source(source)
+
+
+def _repository(source: SourceLike) -> Repository | None:
+    if not isinstance(source, str | os.PathLike):
+        return None
+    if name := hub.repository_name(str(source)):
+        return HubRepository(name)
+    return Repository(user_path(source)) if user_path(source).is_dir() else None

@@ -1,0 +1,1 @@
+"""embed, rerank and classify on served models: choosing the model, spreading the work, and the replies."""
