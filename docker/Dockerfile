@@ -23,7 +23,7 @@ RUN useradd --uid 10001 --user-group --home-dir /data --no-create-home --shell /
 COPY --from=build /opt/lowbit /opt/lowbit
 COPY --chmod=644 docker/healthcheck.py /opt/lowbit/healthcheck.py
 ENV PATH=/opt/lowbit/bin:$PATH \
-    HF_HOME=/tmp/huggingface \
+    HF_HOME=/data/huggingface \
     LOWBIT_HOST=:: \
     LOWBIT_GRPC_PORT=8001 \
     LOWBIT_PATHS=/models \

@@ -32,6 +32,8 @@ keys:
   existingSecret: ""
 
 models:
+  # Models to serve by name, such as hf://sentence-transformers/all-MiniLM-L6-v2. Each is compiled once, into the data volume.
+  hub: []
   # Any volume source that holds bundles; it is mounted read-only. Without one, upload models over HTTP.
   # Example: {persistentVolumeClaim: {claimName: models}}
   volume: {}
@@ -67,7 +69,7 @@ options: {}
 # More variables for the container, in Kubernetes' own form.
 env: []
 
-# The time that a pod gets to start listening.
+# The time that a pod gets to start listening. It gets 10 minutes more for each of models.hub.
 startupSeconds: 120
 # After SIGTERM: go on accepting while the Service drops the pod, then finish what was accepted.
 shutdown:

@@ -53,6 +53,10 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
+            {{- with .Values.models.hub }}
+            - /models
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
             - --shutdown-delay-seconds={{ .Values.shutdown.delaySeconds }}
             - --drain-seconds={{ .Values.shutdown.drainSeconds }}
             {{- if $tls }}
@@ -105,7 +109,7 @@ spec:
           startupProbe:
             httpGet: {path: /v2/health/live, port: http, scheme: {{ $scheme }}}
             periodSeconds: 2
-            failureThreshold: {{ div .Values.startupSeconds 2 }}
+            failureThreshold: {{ div (add .Values.startupSeconds (mul 600 (len .Values.models.hub))) 2 }}
           livenessProbe:
             httpGet: {path: /v2/health/live, port: http, scheme: {{ $scheme }}}
             periodSeconds: 10
