@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
-from lowbit.runtime.batching import Tensors, batching_for
+from lowbit.runtime.batching import batching_for
 
+Tensors = dict[str, np.ndarray]
 Run = Callable[[Tensors], Tensors]
 
 _MOST_BATCHES_IN_A_RUN = 1.5
