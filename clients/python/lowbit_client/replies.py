@@ -16,7 +16,8 @@ class Tensors(dict[str, Array]):
     ) -> None:
         super().__init__(arrays)
         self.parameters = parameters
-        """For quantized values: their ``format``, and ``log2_scale`` for fp8."""
+        """For quantized values: their ``format``, and ``log2_scale`` for fp8. For a model's answer: the
+        revision of each variable that it used, as ``variable.NAME``."""
         self.model_version = model_version
         """The version that answered, if a model did."""
 

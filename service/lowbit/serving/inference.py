@@ -49,6 +49,7 @@ class Inference:
         self.timeout_seconds = timeout_seconds
         self._background = background
         self._ticket: Ticket | None = None
+        self._request: Request | None = None
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -111,6 +112,8 @@ class Inference:
         feeds = {name: feeds[name] for name in model.input_dtypes}  # in one order, for batching
         deadline = now + self.timeout_seconds
         request = Request(feeds, self.outputs, asyncio.Future(), now, deadline, self._background)
+        if model.variables.specs:
+            self._request = request
         model.dispatcher.submit(request)
         return request.reply
 
@@ -125,3 +128,11 @@ class Inference:
         request.rows, request.tokens = len(piece.items), tokens
         model.dispatcher.submit(request)
         return request.reply
+
+    def reply_parameters(self) -> dict[str, str]:
+        """Once ``run`` has answered: the revision that it used of each of the model's variables."""
+        request, self._request = self._request, None  # which frees its feeds
+        if request is None:
+            return {}
+        revisions = self.model.variables.revisions(request.variables or {})
+        return {f"variable.{name}": revision for name, revision in revisions.items()}

@@ -116,3 +116,24 @@ def manifest(x=("n", 3), y=("n", 4), dtype="float32", inputs=(), outputs=()):
 )
 def test_what_breaks_callers(old, new, change):
     assert breaking_change(manifest(**old), manifest(**new)) == change
+
+
+def test_a_reply_names_the_variable_values_that_it_used(server, tmp_path):
+    server.upload("v", bundles.shift(tmp_path / "v", 0)).ok()
+    values = {"compiled": 0}
+
+    def used(reply):
+        return reply.json["parameters"]["variable.offset"], reply["y"][0, 0] - 1
+
+    with steady_load(lambda: used(server.infer("v", X)), clients=3) as seen:
+        assert used(server.infer("v", X)) == ("compiled", 0)
+        for value in range(1, 11):
+            revision = server.write("v", "offset", {"x": np.full(3, value, np.float32)}).ok()["revision"]
+            values[revision] = value
+            assert used(server.infer("v", X)) == (revision, value)
+    assert set(seen) <= values.items()
+
+    job = server.job(server.submit("v", X).ok(202), wait=55)
+    assert server.get("/v2/models/v/variables").ok()["variables"][0]["revision"] == revision
+    server.call("DELETE", "/v2/models/v/variables/offset").ok()
+    assert used(server.result(job)) == (revision, 10)

@@ -137,7 +137,9 @@ def _path(model: str, version: Version, name: str) -> str:
 def _split(value: Value) -> tuple[Mapping[str, ArrayLike], dict[str, Any]]:
     """A value's tensors, and what it says about its own format."""
     if isinstance(value, Tensors):
-        return value, dict(value.parameters)
+        return value, {
+            name: each for name, each in value.parameters.items() if "." not in name
+        }  # no revisions
     if isinstance(value, Mapping):
         return value, parameters_of([*value.values()])
     if format := fp8_format_of(value):

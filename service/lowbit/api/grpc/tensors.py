@@ -84,8 +84,12 @@ def decode_inputs(request: Message, inputs: Mapping[str, Input]) -> Tensors:
     }
 
 
-def encode_response(model_name: str, model_version: int, request_id: str, outputs: Tensors) -> bytes:
+def encode_response(
+    model_name: str, model_version: int, request_id: str, outputs: Tensors, parameters: dict[str, str]
+) -> bytes:
     response = _RESPONSE(model_name=model_name, model_version=str(model_version), id=request_id)
+    for name, text in parameters.items():
+        response.parameters[name].string_param = text
     for name, array in outputs.items():
         response.outputs.add(name=name, datatype=DATATYPES[array.dtype], shape=array.shape)
         response.raw_output_contents.append(bytes(encode_binary(array)))

@@ -1,5 +1,7 @@
 """Inference over HTTP: reads a request into ``serving.inference``, and writes its reply."""
 
+from typing import Any
+
 from lowbit.api.http.exchange import Exchange
 from lowbit.api.http.reply import Reply
 from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
@@ -13,11 +15,13 @@ async def infer(exchange: Exchange, model: ServedModel) -> Reply:
     with Inference(model, model.request_timeout_seconds) as inference:
         envelope, feeds = await read_request(exchange, inference)
         outputs = await exchange.wait(inference.run(feeds))
-        fields = {
+        fields: dict[str, Any] = {
             "model_name": model.name,
             "model_version": str(model.version),
             "id": exchange.request_id if envelope.id is None else envelope.id,
         }
+        if parameters := inference.reply_parameters():
+            fields["parameters"] = parameters
         return await tensor_reply(fields, outputs, envelope.wants_binary)
 
 

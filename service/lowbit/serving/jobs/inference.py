@@ -6,6 +6,7 @@ from functools import partial
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from lowbit.errors import LowbitError
 from lowbit.serving.inference import Inference
@@ -60,5 +61,6 @@ async def _run_tensors(model: ServedModel, claim: Claim) -> bytes:
     inference = Inference(model, options.timeout_seconds, background=True)
     inference.outputs = tuple(options.outputs)  # checked and admitted when the job was submitted
     outputs = await inference.run(feeds)
+    options = replace(options, parameters=inference.reply_parameters())
     size_bytes = sum(array.nbytes for array in outputs.values())
     return await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs))

@@ -1,4 +1,5 @@
-"""The stored form of an inference job's request and result. A change needs a new schema version.
+"""The stored form of an inference job's request and result. A new field needs a default, and any other
+change a new schema version.
 
 It is separate from the workers' frames and the HTTP codec, so that those may change between releases.
 """
@@ -29,13 +30,15 @@ class _Tensor(msgspec.Struct, array_like=True):
         return np.require(np.frombuffer(self.data, self.dtype), requirements="A").reshape(self.shape)
 
 
-class JobOptions(msgspec.Struct, frozen=True):
+class JobOptions(msgspec.Struct, frozen=True, omit_defaults=True):
     """A request without its tensors. It is stored with the result too, to answer in the same form."""
 
     id: str | None
     outputs: dict[str, bool]
     """The requested outputs, each with whether it is wanted in binary."""
     timeout_seconds: float
+    parameters: dict[str, str] = msgspec.field(default_factory=dict)
+    """Those of the reply. Left out when empty, so a request keeps the fingerprint that 0.1.0 gave it."""
 
 
 _Payload = tuple[JobOptions, dict[str, _Tensor]]

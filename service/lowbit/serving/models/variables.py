@@ -1,6 +1,7 @@
 """One served version's variables: which values its workers use, and reading and replacing them."""
 
 import asyncio
+from collections.abc import Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -37,6 +38,10 @@ class ModelVariables:
 
     def revision(self, name: str) -> str:
         return revision_of(self._held[name].name) if name in self._held else COMPILED
+
+    def revisions(self, files: Mapping[str, str]) -> dict[str, str]:
+        """Every variable's revision, for a worker that has these files of written values."""
+        return {name: revision_of(files[name]) if name in files else COMPILED for name in self.specs}
 
     async def read(self, spec: VariableSpec) -> Value:
         written = self._held.get(spec.name)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
@@ -38,6 +38,8 @@ class Request:
     overtook: bool = False
     overtakes_before: int = 0
     """How many requests had overtaken others when this one arrived."""
+    variables: Mapping[str, str] | None = None
+    """The files of the written variables that its answer was computed with."""
 
 
 class _Queue:

@@ -5,7 +5,7 @@ import logging
 import os
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
@@ -40,6 +40,7 @@ class _Assignment:
     batches: deque[list[Request]]
     next_started_at: float
     """When the first of the unanswered batches began, as near as the server can tell."""
+    variables: Mapping[str, str]
     hedged: bool = False
     """Its requests were queued again, in case the worker is stuck. The first answer to each counts."""
 
@@ -119,7 +120,7 @@ class Dispatcher:
     def on_results(self, worker: Worker, results: Results) -> None:
         assignment = self._assignments[worker]
         for result in results.batches:
-            self._answer(assignment.batches.popleft(), result, assignment.next_started_at)
+            self._answer(assignment.batches.popleft(), result, assignment)
             self._usual_run_seconds += (result.compute_seconds - self._usual_run_seconds) * _USUAL_RUN_WEIGHT
             assignment.next_started_at += result.compute_seconds
             self._last_was_quick = result.compute_seconds < _SPIN_SECONDS
@@ -164,7 +165,7 @@ class Dispatcher:
                 return
             spare_threads = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
             worker = self.pool.acquire()
-            self._assignments[worker] = _Assignment(deque(step), time.monotonic())
+            self._assignments[worker] = _Assignment(deque(step), time.monotonic(), self.pool.variables)
             self._running_requests += sum(map(len, step))
             batches = list(map(_as_message, step))
             worker.send(Step(batches, spare_threads, *self._memory_for(step[0][0])))
@@ -189,8 +190,8 @@ class Dispatcher:
     def _server_has_work(self) -> bool:
         return any(each._assignments or len(each._batcher) for each in self._active)
 
-    def _answer(self, batch: list[Request], result: BatchResult, started_at: float) -> None:
-        metrics = self._metrics
+    def _answer(self, batch: list[Request], result: BatchResult, assignment: _Assignment) -> None:
+        metrics, started_at = self._metrics, assignment.next_started_at
         self._running_requests -= len(batch)
         rows = 0
         for request, outcome in zip(batch, result.members, strict=True):
@@ -206,6 +207,7 @@ class Dispatcher:
                 self._run_oversized(request, outcome)
             else:
                 metrics.inferred_rows += request.rows
+                request.variables = assignment.variables
                 self._deliver(request, outcome, result.compute_seconds)
         metrics.record_batch(rows, result.compute_seconds)
 

@@ -118,4 +118,6 @@ class OversizedRun:
 
     async def _run(self, attempt: Attempt) -> Tensors:
         self._scheduler.submit(attempt)
-        return await attempt.reply
+        outputs = await attempt.reply
+        self._request.variables = attempt.variables
+        return outputs

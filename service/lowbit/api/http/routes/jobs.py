@@ -184,11 +184,13 @@ async def read_result(id: _IdOf, service: ServiceOf, binary: bool | None = None)
     if job.kind != "infer":
         return Reply([await service.jobs.result(job)], [JSON_TYPE])
     options, outputs = await service.jobs.outputs(job)
-    fields = {
+    fields: dict[str, Any] = {
         "model_name": job.model_name,
         "model_version": str(job.model_version),
         "id": job.id if options.id is None else options.id,
     }
+    if options.parameters:
+        fields["parameters"] = options.parameters
     return await tensor_reply(
         fields, outputs, lambda name: options.outputs[name] if binary is None else binary
     )
