@@ -1,3 +1,4 @@
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -124,3 +125,16 @@ def test_an_output_that_is_a_weight_is_the_callers_own(tmp_path, variable):
     runner = lowbit.Runner(build(tmp_path, model, variable=variable).path)
     runner.run({})["W"][:] = 0
     np.testing.assert_array_equal(runner.run({})["W"], normal(64, 32))
+
+
+def test_writing_into_an_open_bundle_is_an_error_and_never_a_wrong_answer(tmp_path):
+    path = build(tmp_path, linear()).path
+    lowbit.compile(linear(-normal(64, 32)), other := tmp_path / "other.lowbit")
+    runner = lowbit.Runner(path)
+    before = runner.run({"x": X})["y"]
+    os.utime(path, (0, 0))
+    np.testing.assert_array_equal(runner.run({"x": X})["y"], before)
+    for content in (other.read_bytes(), b""):
+        path.write_bytes(content)
+        with pytest.raises(lowbit.LowbitError, match="overwritten"):
+            runner.run({"x": X})

@@ -13,7 +13,7 @@ from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.signature import check_feeds, check_names
 from lowbit.bundle.task import TaskKind, TaskSpec
 from lowbit.errors import InvalidInputError
-from lowbit.runtime.session import Session
+from lowbit.runtime.guarded_session import GuardedSession
 from lowbit.tasks import answers, calls
 from lowbit.tasks.calls import RawInput
 from lowbit.tasks.inputs import Inputs, check_count, make_inputs, require_task
@@ -25,8 +25,8 @@ _MOST_THREADS = 1024
 class Runner:
     """A bundle, ready to run. Threads may share one.
 
-    The weights stay in the mapped file. Replace that file by rename, as ``lowbit compile`` does, and never
-    by writing into it.
+    The weights stay in the mapped file. Replace that file by rename, as ``lowbit compile`` does: after a
+    write into it, runs raise ``BundleError``.
     """
 
     def __init__(self, bundle_path: str | os.PathLike[str], threads: int = 1) -> None:
@@ -34,7 +34,7 @@ class Runner:
             raise InvalidInputError(f"threads is {threads!r}; pass an integer from 1 to {_MOST_THREADS}.")
         bundle = open_bundle(bundle_path)
         self._manifest = bundle.manifest
-        self._session = Session(bundle, int(threads))
+        self._session = GuardedSession(bundle, int(threads))
         self._task = Task.of(bundle)
         self._queue = ThreadPoolExecutor(1, thread_name_prefix="lowbit-runner")
 
