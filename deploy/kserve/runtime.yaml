@@ -13,7 +13,8 @@ spec:
   containers:
     - name: kserve-container
       image: LOWBIT_IMAGE
-      args: [serve, /mnt/models, --port=8080, --shutdown-delay-seconds=5, --drain-seconds=20]
+      # Jobs are off, since they would be lost with the pod's data folder.
+      args: [serve, /mnt/models, --port=8080, --max-jobs=0, --shutdown-delay-seconds=5, --drain-seconds=20]
       ports:
         - {containerPort: 8080, protocol: TCP}
       readinessProbe:

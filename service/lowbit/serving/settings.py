@@ -91,7 +91,7 @@ class JobSettings:
     job_lease_seconds: float = _option(
         10.0, "Run a job again when its server has been silent for this long.", 1
     )
-    max_jobs: int = _option(10000, "Unfinished jobs for each model.", 1)
+    max_jobs: int = _option(10000, "Unfinished jobs for each model; 0 turns jobs off.", 0)
     max_jobs_bytes: Bytes = _option(4096 * _MIB, "Bytes of unfinished jobs for each model.", 1)
     max_results_bytes: Bytes = _option(
         4096 * _MIB, "Bytes of all finished jobs; past it, new jobs are refused.", 1

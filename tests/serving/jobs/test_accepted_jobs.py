@@ -90,3 +90,9 @@ def test_an_old_sqlite_is_named(tmp_path, monkeypatch):
     with pytest.raises(NotReadyError, match=r"SQLite 3\.35 or later.*3\.34\.1.*--jobs-db"):
         asyncio.run(client.store(lambda store: store.unfinished_targets()))
     client.close()
+
+
+def test_a_server_that_could_not_keep_jobs_takes_none(tmp_path):
+    with Server(tmp_path, bundles.scale(tmp_path / "m.lowbit"), "--max-jobs", 0) as server:
+        server.submit("m", X).expect(409, "conflict", "Jobs are off")
+        assert server.infer("m", X)["y"][0, 0] == 2

@@ -15,7 +15,7 @@ from lowbit.bundle.task import TaskKind
 from lowbit.errors import LowbitError
 from lowbit.runtime.batching import Tensors
 from lowbit.serving.background import Background
-from lowbit.serving.errors import JobNotFinishedError, JobNotFoundError
+from lowbit.serving.errors import ConflictError, JobNotFinishedError, JobNotFoundError
 from lowbit.serving.jobs.compile import CompileJobs
 from lowbit.serving.jobs.db.client import DatabaseClient
 from lowbit.serving.jobs.inference import in_thread_if_large, target_of
@@ -159,6 +159,8 @@ class JobService:
         return await self._add(new, payload)
 
     async def _add(self, new: NewJob, payload: bytes) -> Job:
+        if not self._db.settings.max_jobs:
+            raise ConflictError("Jobs are off on this server (--max-jobs 0); call the model directly.")
         job = await self._db.store(lambda store: store.add(new, payload))
         self.runner.notify(new.target)
         return job
