@@ -58,7 +58,7 @@ def test_input_types_are_remembered_until_a_version_changes_them(relay, connect,
     for _ in range(3):
         client.infer(new_model, {"x": [[1, 2, 3]]})
     assert [seen.method for seen in relay.seen] == ["GET", "POST", "POST", "POST"]
-    client.upload(new_model, bundles.ones(tmp_path / "second.lowbit"))
+    client.upload(new_model, bundles.ones(tmp_path / "second.lowbit"), default=True)
     assert client.infer(new_model, {"size": [2]})["y"].tolist() == [1, 1]
 
 

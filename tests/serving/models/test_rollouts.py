@@ -1,7 +1,10 @@
 """Staged versions, and the trace that each change leaves."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
 from lowbit.serving.models.compatibility import breaking_change
@@ -137,3 +140,11 @@ def test_a_reply_names_the_variable_values_that_it_used(server, tmp_path):
     assert server.get("/v2/models/v/variables").ok()["variables"][0]["revision"] == revision
     server.call("DELETE", "/v2/models/v/variables/offset").ok()
     assert used(server.result(job)) == (revision, 10)
+
+
+def test_losing_the_task_breaks_callers():
+    embeds, classifies = (
+        replace(manifest(), task=SimpleNamespace(kind=kind)) for kind in ("embed", "classify")
+    )
+    assert breaking_change(embeds, manifest()) == breaking_change(embeds, classifies) == "it does not embed"
+    assert breaking_change(manifest(), embeds) is breaking_change(embeds, embeds) is None

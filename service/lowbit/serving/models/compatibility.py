@@ -6,6 +6,8 @@ from lowbit.bundle.signature import describe_shape
 
 def breaking_change(old: Manifest, new: Manifest) -> str | None:
     """The first difference that would break a caller of ``old``. Wider inputs and more outputs are none."""
+    if old.task and not (new.task and new.task.kind == old.task.kind):
+        return f"it does not {old.task.kind}"
     sides = (
         ("input", old.inputs, new.inputs, _accepts_as_much),
         ("output", old.outputs, new.outputs, _may_have_same_shape),
