@@ -7,6 +7,8 @@ from lowbit.compiler import Progress
 from lowbit.compiler.budget.judge import Judge, Measured, largest_error
 from lowbit.compiler.budget.search import Search
 from lowbit.compiler.quantization.plan import calibrated
+from lowbit.errors import InvalidInputError
+from lowbit.report.data import OutputReport
 
 _CLOSE_ENOUGH = 1.04
 _PLAIN_ERROR = 0.05
@@ -18,7 +20,10 @@ def self_calibrate(judge: Judge, plain: Measured, floor: float, progress: Progre
     formats = (choices[0].format for choices in plain.plan.choices.values())
     if plain.error <= min(_PLAIN_ERROR, floor) or not any(each and each.uses_gptq for each in formats):
         return plain
-    fitted = judge.measure(calibrated(judge.model, judge.trials, plain.plan, judge.options, progress))
+    try:
+        fitted = judge.measure(calibrated(judge.model, judge.trials, plain.plan, judge.options, progress))
+    except InvalidInputError:  # The model refused a synthetic sample. Widening alone will hold the floor.
+        return plain
     return fitted if fitted.error < plain.error else plain
 
 
@@ -27,13 +32,22 @@ def hold_floor(judge: Judge, narrowest: Measured, floor: float, progress: Progre
     if narrowest.error <= floor or not narrowest.plan.choices:
         return narrowest
     search = Search(judge, narrowest, progress, values_speed=True)
-    allowed = math.hypot(floor, search.widest.error)
-    if narrowest.error <= allowed:
-        return narrowest
     reason = f"it was widened to keep the error within {floor:g}"
-    best = search.cheapest(lambda outputs: largest_error(outputs) / allowed, reason, _CLOSE_ENOUGH)
+    allowed = {each.name: floor for each in narrowest.outputs}
+
+    def excess(outputs: tuple[OutputReport, ...]) -> float:
+        reachable = (each for each in outputs if allowed[each.name] < math.inf)
+        return max((largest_error((each,)) / allowed[each.name] for each in reachable), default=0.0)
+
+    has_other_errors = judge.options.activations or narrowest.plan.variables
+    best = narrowest if has_other_errors else search.cheapest(excess, reason, _CLOSE_ENOUGH)
+    if excess(best.outputs) > 1:
+        allowed |= {each.name: math.hypot(floor, largest_error((each,))) for each in search.widest.outputs}
+        if excess(narrowest.outputs) <= 1:
+            return narrowest
+        best = search.cheapest(excess, reason, _CLOSE_ENOUGH)
     count, precision = sum(x.reason == reason for x in best.plan.weights.values()), judge.options.precision
-    worst = max(narrowest.outputs, key=lambda each: largest_error((each,)))
+    worst = max(narrowest.outputs, key=lambda each: excess((each,)))
     fault = worst.problem or f"its error was {worst.relative_error:.3g}"
     note = (
         f"{count} of {len(best.plan.choices)} layers were widened for the sake of {worst.name!r}: with none"

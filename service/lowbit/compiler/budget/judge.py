@@ -44,4 +44,5 @@ class Judge:
                 plan, self.trials.measure(load_lowered(lower(self.judged, plan, self.options), plan))
             )
         except InferenceError as error:
-            return Measured(plan, tuple(OutputReport(x.name, problem=str(error)) for x in self.model.outputs))
+            names = (each.name or "" for each in self.judged.ir.graph.outputs)
+            return Measured(plan, tuple(OutputReport(name, problem=str(error)) for name in names))

@@ -86,8 +86,8 @@ def _with_only(source: FloatModel, weights: Mapping[str, StoredWeight], exact: b
 
 
 def multiplications(judge: Judge, plan: Plan) -> list[int]:
-    """How many each layer with choices makes on the ranking samples, going by the first."""
-    layers, feeds = {each.name: each for each in plan.layers}, judge.trials.ranking()
+    """How many each layer with choices makes on the ranking samples, going by one checking sample."""
+    layers, feeds = {each.name: each for each in plan.layers}, judge.trials.checking.feeds[:1]
     results = {
         name: [
             use.node.outputs[0].name or ""
@@ -97,7 +97,11 @@ def multiplications(judge: Judge, plan: Plan) -> list[int]:
         for name in plan.choices
     }
     watched = [each for names in results.values() for each in names]
+    ranked, checked = (
+        sum(x.size for y in each for x in y.values()) for each in (judge.trials.ranking(), feeds)
+    )
     seen = next(watch(judge.model, watched, feeds)) if watched else {}
     return [
-        len(feeds) * layers[name].depth * sum(seen[x].size for x in names) for name, names in results.items()
+        layers[name].depth * sum(seen[x].size for x in names) * max(1, ranked) // max(1, checked)
+        for name, names in results.items()
     ]
