@@ -76,6 +76,7 @@ def test_a_model_is_compiled_stored_and_loaded(server):
         ({"model": MODEL, "extra": b""}, "'extra'"),
         ({"model": MODEL, "options": b"precision=fp8"}, "JSON object"),
         ({"model": MODEL, "options": {"precision": "fp7"}}, "fp7"),
+        ({"model": MODEL, "options": {"min_agreement": 0.9}}, "min_agreement needs data"),
         ({"model": MODEL, "options": {"calibration": "data.npz"}}, "upload data in the field calibration"),
         ({"model": MODEL, "options": {"max_error": 0.1}}, "calibration"),
         ({"model": MODEL, "options": {"fp8_format": [1]}}, "format"),

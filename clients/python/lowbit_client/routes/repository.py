@@ -82,6 +82,8 @@ class Repository(Routes):
         The options are the keywords of ``lowbit.compile``, and ``default`` is as in ``upload``.
         """
         options |= {"precision": precision, "max_error": max_error}
+        if isinstance(calibration, str) and calibration == "none":
+            options["calibration"], calibration = calibration, None
         given = {name: value for name, value in options.items() if value is not None}
         onnx = source.SerializeToString() if isinstance(source, ModelProto) else source
         if isinstance(onnx, str) and onnx.startswith("hf://"):

@@ -125,9 +125,10 @@ def _check_options(options: dict[str, Any], upload: Path) -> None:
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
         raise InvalidInputError(f"An option has the wrong form ({error}); see lowbit.compile.") from None
     chosen_passes(parsed)
-    if parsed.max_error is not None and not (upload / CALIBRATION_FILE).exists():
+    if parsed.limits and not (upload / CALIBRATION_FILE).exists():
         raise InvalidInputError(
-            "max_error needs data on which to measure the error; add the field calibration."
+            f"{next(iter(parsed.limits))} needs data on which to measure the error;"
+            " add the field calibration."
         )
 
 
