@@ -42,12 +42,12 @@ async def model_infer(call: Call) -> bytes:
             call.request = request = None  # the feeds are copies, so the message need not wait in the queue
             inputs.clear()
             outputs = await inference.run(feeds)
-            parameters = inference.reply_parameters()
+            revisions = inference.reply_parameters()
             if sum(array.size for array in outputs.values() if array.dtype.hasobject) > _INLINE_STRINGS:
-                return await asyncio.to_thread(encode, outputs, parameters)
+                return await asyncio.to_thread(encode, outputs, revisions)
         except asyncio.CancelledError:
             raise call.why_cancelled() from None
-        return encode(outputs, parameters)
+        return encode(outputs, revisions)
 
 
 async def server_live(_: Call) -> Fields:
