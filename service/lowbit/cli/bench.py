@@ -1,5 +1,6 @@
 """``lowbit bench``."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -33,6 +34,7 @@ def bench(
     """Measure latency one request at a time, then throughput with several in flight."""
     import numpy as np
 
+    from lowbit.bundle.reader import open_bundle
     from lowbit.cli.benchmarking.baseline import OnnxModel, compare
     from lowbit.cli.benchmarking.speed import describe_shapes
     from lowbit.cli.benchmarking.targets import open_target, time_calls
@@ -42,7 +44,12 @@ def bench(
 
     shapes = parse_options(input_shape=input_shape).input_shape
     subject = open_target(target, shapes, threads, api_key)
-    source = None if baseline is None else OnnxModel(baseline, threads).call_with(subject.feeds)
+    task = (
+        open_bundle(target, verify=False).manifest.task
+        if baseline and Path(target).suffix == ".lowbit"
+        else None
+    )
+    source = None if baseline is None else OnnxModel(baseline, threads, task).call_with(subject.feeds)
     in_flight = concurrency or subject.concurrency
     heading = f"{subject.title} on {subject.isa} kernels, with made-up {describe_shapes(subject.feeds)}"
     console().print(printable(heading), soft_wrap=True)

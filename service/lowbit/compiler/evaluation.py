@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from lowbit.bundle.reader import open_bundle
+from lowbit.compiler.frontend.importers import read_source_of
 from lowbit.compiler.frontend.model import prepare
 from lowbit.compiler.frontend.roles import is_mask
-from lowbit.compiler.frontend.source import SourceLike, load_source
+from lowbit.compiler.frontend.source import SourceLike
 from lowbit.compiler.samples.calibration_data import CalibrationData, read_samples
 from lowbit.compiler.samples.padding import remove_padding
 from lowbit.compiler.samples.reference import blaming_the_samples
@@ -17,6 +18,7 @@ from lowbit.errors import InvalidInputError
 from lowbit.report.data import OutputReport
 from lowbit.runtime.quota import cpu_quota
 from lowbit.runtime.session import Session
+from lowbit.tasks.model import Task
 
 _MOST_THREADS = 8
 
@@ -32,7 +34,8 @@ class Evaluation:
 
 def evaluate(path: Path, source: SourceLike, data: CalibrationData, limits: Limits) -> Evaluation:
     """Every distinct sample counts, so they should be others than the bundle was calibrated on."""
-    bundle, model = open_bundle(path), prepare(load_source(source), {}, ())
+    bundle = open_bundle(path)
+    model = prepare(read_source_of(bundle.manifest.task, source), {}, ())
     for role in ("inputs", "outputs"):
         ours, theirs = (sorted(spec.name for spec in getattr(x, role)) for x in (bundle.manifest, model))
         if ours != theirs:
@@ -40,7 +43,7 @@ def evaluate(path: Path, source: SourceLike, data: CalibrationData, limits: Limi
                 f"{path.name} has the {role} {ours}, not {theirs}; pass the bundle's own source."
             )
     reference, session = model.load(), Session(bundle, min(cpu_quota(), _MOST_THREADS))
-    samples = read_samples(data, bundle.manifest.inputs)
+    samples = read_samples(data, bundle.manifest.inputs, Task.of(bundle))
     samples, padding = remove_padding(reference, samples, list(filter(is_mask, samples[0])))
     samples = distinct(samples)
     with blaming_the_samples():

@@ -100,6 +100,7 @@ def _report(
     listed = (layer for layer in plan.layers if layer.name in model.variables or _is_notable(layer))
     return Report(
         precision=options.precision,
+        task=model.task.spec.kind if model.task else None,
         stored_as=plan.precisions,
         source_bytes=model.source_bytes,
         measured_on="calibration" if trials.is_real else "made-up" if measured else "nothing",

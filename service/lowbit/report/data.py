@@ -6,6 +6,7 @@ import msgspec
 
 from lowbit.bundle.manifest import REPORT_MEMBER, Size
 from lowbit.bundle.reader import Bundle
+from lowbit.bundle.task import TaskKind
 from lowbit.errors import BundleError
 
 
@@ -61,6 +62,8 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """The one that was asked for."""
     stored_as: str | None = None
     """The precisions that the layers have, such as ``int4+int8``."""
+    task: TaskKind | None = None
+    """For a text or image model, whose one output is then the final vector or the logits."""
     source_bytes: Size
     bundle_bytes: int = 0
     """The file's size. The copy inside the file cannot know it, so reading fills it in."""

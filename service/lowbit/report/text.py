@@ -1,8 +1,11 @@
 """How a report's figures are put into words, the same on a terminal and on a page."""
 
+from collections.abc import Sequence
+
 from lowbit.bundle.manifest import Manifest
 from lowbit.bundle.reader import Bundle
 from lowbit.bundle.signature import describe_shape
+from lowbit.bundle.task import TaskKind
 from lowbit.report.data import LayerReport, OutputReport, Report
 
 OUTPUT_HEADINGS = ("Output", "Relative error", "Cosine", "Largest error", "Agreement")
@@ -18,7 +21,24 @@ def percent(fraction: float | None) -> str:
     return figure(fraction, ".1%")
 
 
+def describe_task(task: TaskKind | None, outputs: Sequence[OutputReport]) -> str:
+    """The figure that matters to those who embed, rerank or classify. Empty if there is none."""
+    if not (task and outputs):
+        return ""
+    cosine, agreement = outputs[0].cosine, outputs[0].agreement
+    if task == "embed":
+        return "" if cosine is None else f"The vectors have a mean cosine of {cosine:.6f} to the source's."
+    subject = "Two documents keep their order" if task == "rerank" else "The top label is the source's"
+    if task == "classify" and cosine is None:  # It has a single score.
+        subject = "Two inputs' scores keep their order"
+    return "" if agreement is None else f"{subject} {percent(agreement)} of the time."
+
+
 def describe_evidence(report: Report) -> str:
+    return f"{describe_task(report.task, report.outputs)} {_describe_samples(report)}".lstrip()
+
+
+def _describe_samples(report: Report) -> str:
     if report.measured_on == "nothing":
         return "The error was not measured."
     limits = {

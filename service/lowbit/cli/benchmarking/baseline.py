@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lowbit.bundle.manifest import TensorSpec
+from lowbit.bundle.task import TaskSpec
+from lowbit.compiler.frontend.importers import read_source, read_source_of
 from lowbit.compiler.frontend.model import prepare
-from lowbit.compiler.frontend.source import as_model_error, load_source
+from lowbit.compiler.frontend.source import as_model_error
 from lowbit.compiler.serialize import split_weights
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.engine import Engine
@@ -25,8 +27,9 @@ _ROUNDS_A_SECOND = 15
 class OnnxModel:
     """An ONNX file on ONNX Runtime's own kernels, with all of its optimisations on."""
 
-    def __init__(self, source: str, threads: int) -> None:
-        model = prepare(load_source(source), {}, ())
+    def __init__(self, source: str, threads: int, task: TaskSpec | None = None) -> None:
+        """``task`` is that of the bundle which was compiled from ``source``."""
+        model = prepare(read_source_of(task, source) if task else read_source(source), {}, ())
         self.inputs: tuple[TensorSpec, ...] = model.inputs
         self._source = source
         with as_model_error():

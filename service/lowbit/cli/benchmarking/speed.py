@@ -19,6 +19,8 @@ _MOST_SOURCE_BYTES = 1 << 30  # ONNX Runtime copies the weights, which would dou
 
 def describe_speed(path: Path, source: str, source_bytes: int) -> str:
     """Says why, if the bundle cannot be timed. That is no reason for compiling to fail."""
+    if open_bundle(path, verify=False).manifest.task:  # Its source would have to be imported again.
+        return f"To time it beside its source, run `lowbit bench {path} --baseline {source}`."
     if source_bytes > _MOST_SOURCE_BYTES:
         return f"Speed: not measured for a source over 1 GiB; run `lowbit bench {path} --baseline {source}`."
     try:

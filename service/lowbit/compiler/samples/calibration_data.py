@@ -11,16 +11,23 @@ from lowbit.bundle.files import user_path
 from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.signature import describe_shape
 from lowbit.compiler.frontend.arrays import BARE, read_arrays
+from lowbit.compiler.samples.raw_data import read_raw_samples
 from lowbit.errors import InvalidInputError
 from lowbit.runtime.batching import Tensors
+from lowbit.tasks.model import Task
 
-CalibrationData = str | os.PathLike[str] | Mapping[str, ArrayLike]
+CalibrationData = str | os.PathLike[str] | Mapping[str, ArrayLike] | Sequence[object]
+"""A list holds raw samples, for a text or image model."""
 
 
-def read_samples(data: CalibrationData, inputs: Sequence[TensorSpec]) -> list[Tensors]:
+def read_samples(
+    data: CalibrationData, inputs: Sequence[TensorSpec], task: Task | None = None
+) -> list[Tensors]:
     """Each sample has every input, in the model's types, with a batch of one unless the model fixes it."""
     if not inputs:
         raise InvalidInputError("The model has no inputs to calibrate on; leave calibration out.")
+    if task and (raw := read_raw_samples(data, task, inputs)):
+        return raw
     if isinstance(data, Mapping):
         return _samples(data, inputs, "the calibration data")
     if not isinstance(data, str | os.PathLike):

@@ -75,7 +75,7 @@ def _on_synthetic_inputs(model: FloatModel, run: Run) -> Reference:
 def _on_calibration_data(
     model: FloatModel, run: Run, data: CalibrationData, has_budget: bool, wanted: int
 ) -> Reference:
-    samples, notes = read_samples(data, model.inputs), []
+    samples, notes = read_samples(data, model.inputs, model.task), []
     if len(samples) > (most := MOST_SAMPLES + wanted):
         notes.append(f"Calibration used at most {most} of the {len(samples)} samples, at random.")
     masks = [spec.name for spec in model.inputs if is_mask(spec.name)]

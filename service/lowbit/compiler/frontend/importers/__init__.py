@@ -3,6 +3,7 @@
 import os
 
 from lowbit.bundle.files import user_path
+from lowbit.bundle.task import TaskSpec
 from lowbit.compiler.frontend import hub
 from lowbit.compiler.frontend.importers.repository import HubRepository, Repository
 from lowbit.compiler.frontend.source import Source, SourceLike, load_source
@@ -21,6 +22,16 @@ def read_source(source: SourceLike, task: str | None = None, pooling: str | None
             " the hub's layout, and not an ONNX file."
         )
     return load_source(source)
+
+
+def read_source_of(task: TaskSpec | None, source: SourceLike) -> Source:
+    """The source of a bundle that has this task, imported with the options that the bundle shows."""
+    if task is None or not (repository := _repository(source)):
+        return load_source(source)
+    from lowbit.compiler.frontend.importers.importer import import_model
+
+    options: dict[tuple[str, ...], str] = {("mean",): "mean", ("cls",): "cls", ("lasttoken",): "last"}
+    return import_model(repository, task.kind, options.get(task.pooling) if task.kind == "embed" else None)
 
 
 def _repository(source: SourceLike) -> Repository | None:
