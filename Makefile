@@ -14,7 +14,7 @@ MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
 .DEFAULT_GOAL := run
 .PHONY: run install protos lint test test-slow test-postgres test-browser test-models test-install test-native \
-	test-lowest test-deploy conformance soak accuracy bench-prepare bench bench-serving bench-overload bench-request-path clean
+	test-lowest test-deploy conformance soak accuracy bench-prepare bench bench-serving bench-grpc bench-overload bench-request-path clean
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -127,6 +127,9 @@ bench: bench-prepare
 bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)
 	$(BIN)/python -m benchmarks.serving --write --environments build/environments $(MEASURE)
 	$(BIN)/python -m benchmarks.scaling --write --models build/models
+
+bench-grpc: .venv/installed-dev build/models/exported
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.protocols build/models/minilm.onnx $(ARGS)
 
 bench-overload: .venv/installed-dev
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.overload $(ARGS)

@@ -11,7 +11,7 @@ COPY service /source/service
 # Behind a proxy that re-signs TLS, add  --secret id=ca-bundle,src=FILE
 RUN --mount=type=secret,id=ca-bundle \
     if [ -s /run/secrets/ca-bundle ]; then export PIP_CERT=/run/secrets/ca-bundle; fi \
-    && /opt/lowbit/bin/pip install --no-cache-dir '/source[grpc,postgres]'
+    && /opt/lowbit/bin/pip install --no-cache-dir '/source[grpc,postgres,tracing]'
 
 FROM ${BASE}
 LABEL org.opencontainers.image.title=lowbit \

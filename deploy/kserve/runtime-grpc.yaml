@@ -14,7 +14,7 @@ spec:
   containers:
     - name: kserve-container
       image: LOWBIT_IMAGE
-      args: [serve, /mnt/models, --port=8080, --grpc-port=8081, --shutdown-delay-seconds=5, --drain-seconds=20]
+      args: [serve, /mnt/models, --port=8080, --grpc-port=8081, --max-jobs=0, --shutdown-delay-seconds=5, --drain-seconds=20]
       ports:
         - {name: h2c, containerPort: 8081, protocol: TCP}
       readinessProbe:

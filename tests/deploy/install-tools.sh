@@ -23,6 +23,17 @@ if [ ! -f "$tools/base.tar" ]; then
     mv "$tools/partial.tar" "$tools/base.tar"
 fi
 
+# perf_analyzer's wheel needs a newer C library than Debian 12 has, so it runs on conda-forge's.
+if [ ! -x "$tools/conda/bin/perf_analyzer" ]; then
+    micromamba create --yes --quiet --prefix "$tools/libc" --channel conda-forge 'sysroot_linux-64>=2.39' libstdcxx libzlib
+    .venv/bin/python -m pip install --quiet --upgrade --no-deps --platform manylinux_2_38_x86_64 \
+        --target "$tools/perf" perf-analyzer==2.60.0
+    libc=$tools/libc/x86_64-conda-linux-gnu/sysroot/lib64
+    printf '#!/bin/sh\nexec "%s" --library-path "%s" "%s" "$@"\n' "$libc/ld-linux-x86-64.so.2" "$libc:$tools/libc/lib" \
+        "$tools/perf/perf_analyzer/bin/perf_analyzer" > "$tools/conda/bin/perf_analyzer"
+    chmod +x "$tools/conda/bin/perf_analyzer"
+fi
+
 # Ray gets an environment of its own, as it does on a cluster. This also checks that the extras resolve.
 [ -d "$tools/ray" ] || "${PYTHON:-python3}" -m venv "$tools/ray"
 "$tools/ray/bin/python" -m pip install --quiet '.[ray,postgres]'

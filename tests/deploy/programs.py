@@ -49,9 +49,11 @@ def running(log_path, program, *arguments, env=None, **options):
         process.wait()
 
 
-def fetch(url, **headers):
+def fetch(url, context=None, **headers):
     """The body, or None unless the answer is a success."""
-    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    opener = urllib.request.build_opener(
+        urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=context)
+    )
     opener.addheaders = list(headers.items())
     with contextlib.suppress(OSError), opener.open(url, timeout=10) as reply:
         return reply.read().decode()

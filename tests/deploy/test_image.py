@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+import ssl
 import time
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from deploy.kubernetes import CHART
 from deploy.programs import CHECKOUT, attempt, fetch, run
 from lowbit_client import Client
 from postgres.conftest import PASSWORD
+from support import kserve_client
+from support.certificates import write_certificate
 from support.server import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -64,14 +67,17 @@ def serving(image, models, tmp_path):
     data, log_path = image.new_volume("/data", tmp_path / "data"), tmp_path / "log"
 
     @contextlib.contextmanager
-    def start(arguments=None, env=None, port=8000, models_at="/models"):
+    def start(arguments=None, env=None, port=8000, models_at="/models", tls=None):
+        """``tls`` is a folder with a certificate."""
         mounts = {models_at: (models, "ro"), "/data": (data, "rw")}
+        mounts |= {"/tls": (tls, "ro")} if tls else {}
+        trust = tls and ssl.create_default_context(cafile=tls / "tls.crt")
         with image.running(log_path, arguments, mounts=mounts, env=env) as (container, first):
 
             def ready():
                 time.sleep(0.2)
                 assert container.poll() is None, log_path.read_text()
-                return fetch(f"http://127.0.0.1:{port}/v2/health/ready")
+                return fetch(f"{'https' if tls else 'http'}://127.0.0.1:{port}/v2/health/ready", trust)
 
             wait_for(ready, seconds=120)
             yield first
@@ -97,6 +103,7 @@ def test_it_serves_a_bundle_to_the_sdk(image, serving):
     with serving() as first, Client("http://127.0.0.1:8000") as client:
         run(*image.command(health_check))
         assert_product(client.infer("linear", {"x": X}))
+        assert_product(kserve_client.infer("127.0.0.1:8001", "linear", {"x": X}))
         assert {process.uids().effective for process in (first, *first.children(recursive=True))} == {10001}
         inside = Path(f"/proc/{first.pid}/root")
         assert list((inside / "dev/shm").iterdir()) == []
@@ -140,6 +147,29 @@ def test_it_runs_the_charts_container_with_its_probes_and_database(image, servin
             assert_product(job.result(timeout=60))
             with psycopg.connect(database_url) as connection:
                 assert connection.execute("SELECT count(*) FROM lowbit_jobs").fetchone() == (1,)
+
+
+def test_it_runs_the_charts_container_with_tls_and_traces(image, serving, tmp_path):
+    only = ["--show-only=templates/deployment.yaml", "--set=image.repository=a,tls.existingSecret=b"]
+    template = yaml.safe_load(run("helm", "template", "lowbit", CHART, *only))["spec"]["template"]
+    (container,) = template["spec"]["containers"]
+    trust = ssl.create_default_context(cafile=write_certificate(tmp_path / "tls")[0])
+    with serving(container["args"], {"OTEL_TRACES_EXPORTER": "console"}, tls=tmp_path / "tls"):
+        run(*image.command(image.config["Healthcheck"]["Test"][1:]))
+        for probe in (container[f"{kind}Probe"]["httpGet"] for kind in ("startup", "liveness", "readiness")):
+            assert fetch(f"{probe['scheme'].lower()}://127.0.0.1:8000{probe['path']}", trust)
+        with Client("https://127.0.0.1:8000", verify=trust) as client:
+            assert_product(client.infer("linear", {"x": X}))
+    assert '"name": "queue"' in (tmp_path / "log").read_text()
+
+
+def test_it_runs_the_kserve_grpc_runtimes_container(serving):
+    runtime = yaml.safe_load((CHECKOUT / "deploy/kserve/runtime-grpc.yaml").read_text())
+    (container,) = runtime["spec"]["containers"]
+    port = container["ports"][0]["containerPort"]
+    assert container["readinessProbe"]["grpc"] == {"port": port}
+    with serving(container["args"], port=8080, models_at="/mnt/models"):
+        assert_product(kserve_client.infer(f"127.0.0.1:{port}", "linear", {"x": X}))
 
 
 def test_it_runs_the_kserve_runtimes_container(serving):

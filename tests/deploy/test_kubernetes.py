@@ -99,6 +99,27 @@ def test_an_upgrade_from_one_replica_to_autoscaling_and_monitoring(cluster, name
     assert json.loads(dashboard) == json.loads((CHART / "monitoring/dashboard.json").read_text())
 
 
+def test_grpc_and_tls_reach_the_service_the_probes_and_the_monitor(cluster, namespace):
+    def ports():
+        return [(port["port"], port.get("appProtocol")) for port in spec("service")["ports"]]
+
+    def spec(kind):
+        return cluster.get(namespace, kind, "lowbit")["spec"]
+
+    values = {"tls": {"existingSecret": "certificate"}, "monitoring": {"serviceMonitor": True}}
+    deploy(cluster, "install", namespace, values)
+    assert ports() == [(8000, "https"), (8001, "https")]
+    assert spec("servicemonitor")["endpoints"][0]["scheme"] == "https"
+    template = spec("deployment")["template"]["spec"]
+    probes = [value for name, value in template["containers"][0].items() if name.endswith("Probe")]
+    assert [probe["httpGet"]["scheme"] for probe in probes] == ["HTTPS"] * 3
+    cluster.create(namespace, pod(template), "--dry-run=server")
+
+    deploy(cluster, "upgrade", namespace, {"service": {"grpcPort": None}})
+    assert ports() == [(8000, None)]
+    assert {"name": "LOWBIT_GRPC_PORT"} in spec("deployment")["template"]["spec"]["containers"][0]["env"]
+
+
 def test_read_only_replicas_need_no_shared_data_volume(cluster, namespace):
     values = MODELS | {
         "replicas": 3,
@@ -135,6 +156,8 @@ def test_read_only_replicas_need_no_shared_data_volume(cluster, namespace):
         (SHARED | {"replicas": 2, "env": [{"name": "LOWBIT_JOBS_DB", "value": ""}]}, "use the value jobs"),
         ({"jobs": {"existingSecret": "database", "postgresql": {"enabled": True}}}, "two databases"),
         ({"data": {"persistent": False}, "keys": {"admin": False}}, "no way to get a model"),
+        ({"service": {"port": 8001}}, "service.grpcPort=null"),
+        ({"options": {"tls-key-file": "/key"}}, "use the value tls.existingSecret"),
         ({"image": {}}, "image.repository"),
         ({"replicaCount": 2}, "replicaCount"),
     ],
@@ -152,10 +175,11 @@ def test_the_chart_checks_that_an_existing_claim_is_shared(cluster, namespace):
     assert "first-lowbit-data is not ReadWriteMany" in done.stderr
 
 
-def test_the_kserve_runtime_has_kserves_fields_and_a_restricted_pod(cluster, namespace):
+@pytest.mark.parametrize("file", ["runtime.yaml", "runtime-grpc.yaml"])
+def test_the_kserve_runtime_has_kserves_fields_and_a_restricted_pod(cluster, namespace, file):
     from kserve import V1alpha1ServingRuntimeSpec, V1alpha1SupportedModelFormat
 
-    spec = yaml.safe_load((CHECKOUT / "deploy/kserve/runtime.yaml").read_text())["spec"]
+    spec = yaml.safe_load((CHECKOUT / "deploy/kserve" / file).read_text())["spec"]
     assert set(spec) <= set(V1alpha1ServingRuntimeSpec.attribute_map.values())
     assert set(spec["supportedModelFormats"][0]) <= set(V1alpha1SupportedModelFormat.attribute_map.values())
     cluster.create(namespace, pod({key: spec[key] for key in ("containers", "volumes")}), "--dry-run=server")

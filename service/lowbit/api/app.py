@@ -21,9 +21,11 @@ from lowbit.api.http.routes import (
     variables,
 )
 from lowbit.api.http.tasks import TaskHandler
+from lowbit.api.http.tracing import TracingMiddleware
 from lowbit.api.protocol.metadata import VERSION
 from lowbit.errors import LowbitError
 from lowbit.serving.service import Service
+from lowbit.serving.telemetry import tracing
 
 # Statistics come before models, or /v2/models/stats would be read as a model's name.
 _ROUTERS = (
@@ -62,9 +64,11 @@ def create_app(service: Service) -> ASGIApp:
         routes.include_router(router)
     for kind in (LowbitError, HTTPException, RequestValidationError, Exception):
         routes.add_exception_handler(kind, _answer_error)
-    return RequestMiddleware(
+    app = RequestMiddleware(
         routes, service.registry, handler, access, settings.requests, settings.server.access_log
     )
+    tracing.configure_tracing()
+    return app if tracing.tracer is None else TracingMiddleware(app, tracing.tracer)
 
 
 async def _answer_error(request: Request, cause: Exception) -> Response:

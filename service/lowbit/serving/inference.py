@@ -14,7 +14,7 @@ A transport only reads its own wire format between the steps:
 import asyncio
 import time
 from collections.abc import Collection, Mapping
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -26,8 +26,13 @@ from lowbit.serving.errors import InternalError
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.scheduling.admission import Ticket
 from lowbit.serving.scheduling.batcher import Request
+from lowbit.serving.telemetry import tracing
 from lowbit.serving.telemetry.metrics import SUCCESS
+from lowbit.serving.telemetry.stages import spans_of
 from lowbit.tasks.inputs import Inputs
+
+if TYPE_CHECKING:
+    from lowbit.serving.telemetry.tracer import Tracer
 
 
 class TensorHeader(Protocol):
@@ -51,6 +56,7 @@ class Inference:
         self._ticket: Ticket | None = None
         self._request: Request | None = None
         self._started = time.monotonic()
+        self._requests: list[Request] = []
 
     def __enter__(self) -> Self:
         try:
@@ -66,7 +72,13 @@ class Inference:
         if not self._background:
             failure = error if isinstance(error, LowbitError) else InternalError
             outcome = SUCCESS if error is None else failure.code
-            self.model.metrics.record_request(outcome, time.monotonic() - self._started)
+            now = time.monotonic()
+            self.model.metrics.record_request(outcome, now - self._started)
+            if error is None:
+                self.model.metrics.stages.add(self._started, self._requests, now)
+            if tracing.tracer is not None:
+                self._trace_end(tracing.tracer, outcome, now)
+        self._requests.clear()  # a failed one's error refers back to this object
 
     def admit(self, declared_bytes: int = 0) -> Ticket:
         """Takes a place within the model's queue limits, or raises QueueFullError."""
@@ -114,8 +126,7 @@ class Inference:
         request = Request(feeds, self.outputs, asyncio.Future(), now, deadline, self._background)
         if model.variables.specs:
             self._request = request
-        model.dispatcher.submit(request)
-        return request.reply
+        return self._submit(request)
 
     def run_piece(self, piece: Inputs, tokens: int) -> asyncio.Future[Tensors]:
         """Queues a piece of a task's call, of about ``tokens``. All its pieces have one deadline."""
@@ -126,8 +137,7 @@ class Inference:
         )
         request.group = "pieces" if model.batching else None
         request.rows, request.tokens = len(piece.items), tokens
-        model.dispatcher.submit(request)
-        return request.reply
+        return self._submit(request)
 
     def reply_parameters(self) -> dict[str, str]:
         """Once ``run`` has answered: the revision that it used of each of the model's variables."""
@@ -136,3 +146,18 @@ class Inference:
             return {}
         revisions = self.model.variables.revisions(request.variables or {})
         return {f"variable.{name}": revision for name, revision in revisions.items()}
+
+    def _submit(self, request: Request) -> asyncio.Future[Tensors]:
+        if not self._background:
+            self._requests.append(request)
+        if (tracer := tracing.tracer) is not None:
+            request.reply.add_done_callback(lambda _: tracer.add_stages(spans_of(request, time.monotonic())))
+        self.model.dispatcher.submit(request)
+        return request.reply
+
+    def _trace_end(self, tracer: "Tracer", outcome: str, now: float) -> None:
+        tracer.annotate(model=self.model.name, version=self.model.version, outcome=outcome)
+        stages = [("preprocess", self._started, self._requests[0].queued_at if self._requests else now)]
+        if outcome == SUCCESS and self._requests:
+            stages.append(("postprocess", max(request.ended_at for request in self._requests), now))
+        tracer.add_stages(stages)

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import time
-from functools import partial
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.samples import make_inputs
@@ -57,9 +56,8 @@ class Executor:
         started = time.perf_counter()
         members: list[Outcome] = []
         if batch.pieces and self._task_model:
-            run = partial(self._run, names=batch.outputs, run_bytes=step.run_bytes, step=step)
-            members = answer_pieces(self._task_model, run, batch.pieces)
-        elif self._batching is not None and len(batch.members) > 1:
+            return self._run_pieces(self._task_model, batch, step)
+        if self._batching is not None and len(batch.members) > 1:
             outputs = self._run(self._batching.join(batch.members), batch.outputs, step.run_bytes, step)
             if isinstance(outputs, dict):
                 members += self._batching.split(outputs, batch.members) or ()
@@ -72,6 +70,20 @@ class Executor:
             shrink_arena()
             trim_heap()
             self._memory.measure()
+
+    def _run_pieces(self, model: TaskModel, batch: Batch, step: Step) -> BatchResult:
+        started, run_seconds = time.perf_counter(), 0.0
+
+        def run(feeds: Tensors) -> Outcome:
+            nonlocal run_seconds
+            before = time.perf_counter()
+            outcome = self._run(feeds, batch.outputs, step.run_bytes, step)
+            run_seconds += time.perf_counter() - before
+            return outcome
+
+        members = answer_pieces(model, run, batch.pieces)
+        seconds = time.perf_counter() - started
+        return BatchResult(members, seconds, seconds - run_seconds)
 
     def _run_alone(self, feeds: Tensors, names: tuple[str, ...], step: Step) -> Outcome:
         divisible = self._batching is not None and _has_several_rows(feeds)

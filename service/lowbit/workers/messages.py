@@ -69,6 +69,8 @@ Outcome = Tensors | Failure | OutOfMemory
 class BatchResult(msgspec.Struct, array_like=True, gc=False):
     members: list[Outcome]
     compute_seconds: float
+    preprocess_seconds: float = 0.0
+    """The part of that time which a task spent outside the model."""
 
 
 class Results(_Message):

@@ -7,6 +7,9 @@ from lowbit.api.protocol.request_log import describe
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving import errors
 
+SERVER_FAULTS = (StatusCode.INTERNAL, StatusCode.UNAVAILABLE, StatusCode.DEADLINE_EXCEEDED)
+"""The statuses that stand for HTTP's 5xx."""
+
 _MAX_DETAILS_BYTES = 2048  # escaping may triple it, and clients refuse trailers over 8 KiB
 _STATUSES: dict[type, StatusCode] = {
     InvalidInputError: StatusCode.INVALID_ARGUMENT,

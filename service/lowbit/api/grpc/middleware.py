@@ -12,12 +12,13 @@ from google.protobuf import json_format
 from google.protobuf.message import DecodeError
 
 from lowbit.api.access import Access, Role
-from lowbit.api.grpc.errors import details_of, status_of
+from lowbit.api.grpc.errors import SERVER_FAULTS, details_of, status_of
 from lowbit.api.grpc.messages import Message, request_class, response_class
 from lowbit.api.protocol.request_log import RequestIds, log_request, reported_as
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import CallerGoneError, DeadlineError, StalledBodyError
 from lowbit.serving.service import Service
+from lowbit.serving.telemetry import tracing
 
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
@@ -97,8 +98,19 @@ class CallMiddleware:
             self._finish(call, path, None)
             return reply
 
+        async def serve_traced(messages: object, context: Context) -> bytes:
+            assert tracing.tracer is not None
+            headers = {
+                name: text for name, text in context.invocation_metadata() or () if isinstance(text, str)
+            }
+            with tracing.tracer.serving(
+                path[1:], headers, {"rpc.system.name": "grpc", "rpc.method": path[1:]}
+            ):
+                return await serve(messages, context)
+
+        traced = tracing.tracer is not None and role is not None  # probes would bury the traces that matter
         # As a stream of one message, or gRPC would read all of it before the key is checked.
-        return grpc.stream_unary_rpc_method_handler(serve)
+        return grpc.stream_unary_rpc_method_handler(serve_traced if traced else serve)
 
     def _check_access(self, role: Role | None, headers: dict[bytes, bytes]) -> None:
         if b"origin" in headers:  # a web page, through a gRPC-Web proxy
@@ -152,6 +164,10 @@ class CallMiddleware:
             call.context.set_code(status)
             call.context.set_details(details_of(error))
         call.context.set_trailing_metadata(tuple(trailers))
+        if tracing.tracer is not None:
+            tracing.tracer.annotate(request_id=call.request_id, status=status.name)
+            if status in SERVER_FAULTS:
+                tracing.tracer.fail(status.name)
         failed = status is grpc.StatusCode.INTERNAL
         if self._access_log or failed:
             fields = {"request_id": call.request_id, "method": "gRPC", "path": path, "status": status.name}

@@ -28,10 +28,11 @@ def _describe(model: ServedModel) -> dict[str, Any]:
         "inference_stats": {
             "success": _duration(request.count, request.total),
             "fail": _duration(metrics.outcomes.total() - metrics.outcomes[SUCCESS], metrics.failed_seconds),
-            "queue": _duration(queue.count, queue.total),
-            "compute_input": _duration(compute.count, 0),
-            "compute_infer": _duration(compute.count, compute.total),
-            "compute_output": _duration(compute.count, 0),
+            # These four are of the same requests as success, and add up to it.
+            "compute_input": _duration(request.count, metrics.stages.preprocess),
+            "queue": _duration(request.count, metrics.stages.queue),
+            "compute_infer": _duration(request.count, metrics.stages.run),
+            "compute_output": _duration(request.count, metrics.stages.postprocess),
             # Triton's tools expect these, though we have no cache.
             "cache_hit": _duration(0, 0),
             "cache_miss": _duration(0, 0),

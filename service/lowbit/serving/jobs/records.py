@@ -54,6 +54,8 @@ class Claim:
     job: Job
     lease: str
     payload: bytes
+    trace: dict[str, str] | None = None
+    """The headers that name the trace of its submission."""
     stage: str | None = None
     fraction: float | None = None
 

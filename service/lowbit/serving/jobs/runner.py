@@ -16,6 +16,7 @@ from lowbit.serving.jobs.inference import inference_handler
 from lowbit.serving.jobs.long_poll import LongPolls
 from lowbit.serving.jobs.records import Backlog, Claim, JobHandler, Outcome
 from lowbit.serving.models.registry import Registry
+from lowbit.serving.telemetry import tracing
 from lowbit.serving.telemetry.logs import ErrorLog
 
 _log = logging.getLogger(__name__)
@@ -156,8 +157,22 @@ class JobRunner:
             self._due.set()
 
         self._held[claim] = handler
-        self._tasks[claim] = asyncio.create_task(self._run_one(claim, handler))
+        run = self._run_one if tracing.tracer is None else self._run_traced
+        self._tasks[claim] = asyncio.create_task(run(claim, handler))
         self._tasks[claim].add_done_callback(ended)
+
+    async def _run_traced(self, claim: Claim, handler: JobHandler) -> None:
+        tracer, job = tracing.tracer, claim.job
+        assert tracer is not None
+        with tracer.serving(f"job {job.kind}", claim.trace or {}, {}, "CONSUMER"):
+            tracer.annotate(model=job.model_name, job_number=job.number)
+            now = time.monotonic()
+            tracer.add_stages([("job queue", now - ((job.started_at or 0) - job.created_at), now)])
+            await self._run_one(claim, handler)
+            outcome = self._outcomes[claim]
+            tracer.annotate(outcome=outcome.error_code or outcome.state)
+            if outcome.error_code:
+                tracer.fail(outcome.error_code)
 
     async def _run_one(self, claim: Claim, handler: JobHandler) -> None:
         try:

@@ -25,6 +25,7 @@ from lowbit.serving.jobs.runner import JobRunner
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.tasks.calls import TaskCall
+from lowbit.serving.telemetry import tracing
 
 _ID_BYTES = 16
 _ID = re.compile(r"[0-9a-f]{32}")
@@ -161,7 +162,8 @@ class JobService:
     async def _add(self, new: NewJob, payload: bytes) -> Job:
         if not self._db.settings.max_jobs:
             raise ConflictError("Jobs are off on this server (--max-jobs 0); call the model directly.")
-        job = await self._db.store(lambda store: store.add(new, payload))
+        trace = tracing.tracer.headers() if tracing.tracer else None
+        job = await self._db.store(lambda store: store.add(new, payload, trace))
         self.runner.notify(new.target)
         return job
 

@@ -38,6 +38,10 @@ class Request:
     overtook: bool = False
     overtakes_before: int = 0
     """How many requests had overtaken others when this one arrived."""
+    started_at: float = 0.0
+    """When a worker began its batch, which spent ``preprocess_seconds`` on raw inputs; or 0."""
+    preprocess_seconds: float = 0.0
+    ended_at: float = 0.0
     variables: Mapping[str, str] | None = None
     """The files of the written variables that its answer was computed with."""
 

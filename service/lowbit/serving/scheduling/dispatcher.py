@@ -165,7 +165,9 @@ class Dispatcher:
                 return
             spare_threads = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
             worker = self.pool.acquire()
-            self._assignments[worker] = _Assignment(deque(step), time.monotonic(), self.pool.variables)
+            self._assignments[worker] = _Assignment(deque(step), now := time.monotonic(), self.pool.variables)
+            for request in step[0]:
+                request.started_at = now
             self._running_requests += sum(map(len, step))
             batches = list(map(_as_message, step))
             worker.send(Step(batches, spare_threads, *self._memory_for(step[0][0])))
@@ -199,6 +201,8 @@ class Dispatcher:
             waited_seconds = started_at - request.queued_at
             metrics.queue_seconds.observe(waited_seconds)
             metrics.compute_seconds.observe(result.compute_seconds)
+            request.started_at, request.ended_at = started_at, started_at + result.compute_seconds
+            request.preprocess_seconds = result.preprocess_seconds
             if request.reply.done():
                 self._batcher.note_late_answer(request, waited_seconds / max(result.compute_seconds, 1e-9))
             elif isinstance(outcome, Failure):
@@ -299,6 +303,7 @@ async def _settle(request: Request, run: Callable[[], Awaitable[Tensors]]) -> No
     except Exception as error:
         _fail(request, error.with_traceback(None))  # whose frames would keep the request's memory
     else:
+        request.ended_at = time.monotonic()
         if not request.reply.done():
             request.reply.set_result(outputs)
 

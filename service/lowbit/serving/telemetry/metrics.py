@@ -8,6 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lowbit.serving.telemetry.stages import StageTotals
+
 SUCCESS = "success"
 RECENT_SECONDS = 10
 
@@ -53,6 +55,7 @@ class ModelMetrics:
         self.queue_seconds = Distribution(_SECONDS_BOUNDS)
         self.compute_seconds = Distribution(_SECONDS_BOUNDS)
         self.batch_rows = Distribution(_ROWS_BOUNDS)
+        self.stages = StageTotals()
         self.failed_seconds = 0.0
         self.inferred_rows = 0
         self.last_request_epoch_seconds = 0.0

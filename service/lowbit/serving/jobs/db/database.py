@@ -14,6 +14,7 @@ import sqlalchemy as sql
 from lowbit.errors import LowbitError
 from lowbit.serving.errors import NotReadyError, StorageError
 from lowbit.serving.jobs.db import schema
+from lowbit.serving.jobs.db.traces import prepare_traces
 from lowbit.serving.storage.files import storing
 
 _SCHEMA_LOCK = int.from_bytes(b"lowbit")
@@ -45,6 +46,7 @@ class Database:
                 if not self._file:
                     connection.execute(sql.select(sql.func.pg_advisory_xact_lock(_SCHEMA_LOCK)))
                 schema.prepare(connection)
+                prepare_traces(connection)
         except BaseException:
             self.close()
             raise

@@ -12,6 +12,7 @@ from lowbit.serving.errors import ConflictError, StorageError, WorkerCrashError
 from lowbit.serving.jobs.db.database import Database
 from lowbit.serving.jobs.db.schema import jobs, offers
 from lowbit.serving.jobs.db.store import IS_UNFINISHED, JOB_COLUMNS, JobStore, read_pieces
+from lowbit.serving.jobs.db.traces import read_traces
 from lowbit.serving.jobs.records import Backlog, Claim, Job, Outcome
 from lowbit.serving.settings import JobSettings
 
@@ -67,8 +68,11 @@ class LeasingStore(JobStore):
             taking = jobs.update().where(jobs.c.number.in_(numbers)).returning(*JOB_COLUMNS)
             values = {"started_at": now, "lease": lease, "lease_ends_at": now + self._lease_seconds}
             taken = [Job(*row) for row in connection.execute(taking.values(state="running", **values))]
-            payloads = read_pieces(connection, numbers)
-        return [Claim(job, lease, payloads[job.number]) for job in sorted(taken, key=lambda job: job.number)]
+            payloads, traces = read_pieces(connection, numbers), read_traces(connection, numbers)
+        return [
+            Claim(job, lease, payloads[job.number], traces.get(job.number))
+            for job in sorted(taken, key=lambda job: job.number)
+        ]
 
     def renew(self, claims: Collection[Claim]) -> list[Claim]:
         """Extends leases and stores progress. Returns the claims lost to a cancel or another server."""

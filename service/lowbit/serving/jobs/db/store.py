@@ -1,7 +1,7 @@
 """Adding, finding and cancelling jobs. Every method blocks, and is one transaction."""
 
 import dataclasses
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sql
@@ -10,6 +10,7 @@ from lowbit.serving.errors import ConflictError, JobNotFoundError, NotFoundError
 from lowbit.serving.jobs.db.database import Database
 from lowbit.serving.jobs.db.quota import ResultQuota
 from lowbit.serving.jobs.db.schema import jobs, pieces
+from lowbit.serving.jobs.db.traces import write_trace
 from lowbit.serving.jobs.records import UNFINISHED, Job, NewJob, Outcome, State
 from lowbit.serving.settings import JobSettings
 
@@ -27,13 +28,13 @@ class JobStore:
         self.settings = settings
         self.quota = ResultQuota(settings.max_results_bytes)
 
-    def add(self, new: NewJob, payload: bytes) -> Job:
+    def add(self, new: NewJob, payload: bytes, trace: Mapping[str, str] | None = None) -> Job:
         """The new job, or the earlier one that has its idempotency key."""
         try:
             self.database.check_disk(len(payload))
-            return self._add(new, payload)
+            return self._add(new, payload, trace)
         except sql.exc.IntegrityError:  # another connection has just stored that key
-            return self._add(new, payload)
+            return self._add(new, payload, trace)
         except StorageError:
             self.database.empty_log()
             with self.database.reading() as connection:  # a repeat needs no room
@@ -114,7 +115,7 @@ class JobStore:
             self.quota.charge(model_name, values["size_bytes"])
         return len(ended)
 
-    def _add(self, new: NewJob, payload: bytes) -> Job:
+    def _add(self, new: NewJob, payload: bytes, trace: Mapping[str, str] | None) -> Job:
         with self.database.writing() as connection:
             if earlier := self._with_key(connection, new):
                 return earlier
@@ -124,6 +125,8 @@ class JobStore:
             values = {**vars(new), "state": "queued", "created_at": self.database.now(connection)}
             job = Job(*connection.execute(jobs.insert().returning(*JOB_COLUMNS), values).one())
             _write_pieces(connection, job.number, payload)
+            if trace:
+                write_trace(connection, job.number, trace)
             return job
 
     def _with_key(self, connection: sql.Connection, new: NewJob) -> Job | None:
