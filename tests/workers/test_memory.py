@@ -1,12 +1,19 @@
 """Requests that need much memory, with default settings, on a server that believes it has 1 GiB."""
 
+import asyncio
 import sys
+from unittest import mock
 
 import numpy as np
 import psutil
 import pytest
 from onnx import numpy_helper, parser
 
+from lowbit.serving.scheduling.batcher import Request
+from lowbit.serving.scheduling.memory_budget import MemoryBudget
+from lowbit.serving.scheduling.oversized import OversizedRun
+from lowbit.workers.messages import OutOfMemory
+from lowbit.workers.tasks import answer_pieces
 from support import bundles
 from support.server import Server, binary_request, wait_for
 
@@ -138,3 +145,21 @@ def test_a_compile_may_take_half_of_memory(tmp_path):
         job = server.compile("large", model=large).ok(202)
         server.result(job).expect(400, "invalid_model", "--max-compile-memory-bytes")
         assert server.result(server.compile("small", model=small).ok(202)).ok()["model_version"] == "1"
+
+
+def test_a_piece_of_a_task_that_does_not_fit_is_run_again_as_a_large_run():
+    model = mock.Mock(answer_each=lambda run, pieces: [run({}) for _ in pieces])
+    piece, answer, budget = mock.Mock(), {"values": np.ones(1)}, MemoryBudget(1000)
+
+    def submit(attempt):
+        assert attempt.piece is piece
+        attempt.reply.set_result(answer if attempt.large_bytes == 1000 else {})
+
+    async def main():
+        request = Request({}, (), asyncio.Future(), 0, 60, piece=piece)
+        return await OversizedRun(
+            request, mock.Mock(submit=submit, is_running=lambda _: False), budget
+        ).whole()
+
+    assert answer_pieces(model, lambda _: OutOfMemory(500), [piece]) == [OutOfMemory(500)]
+    assert asyncio.run(main()) is answer

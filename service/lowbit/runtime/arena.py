@@ -22,7 +22,7 @@ def shrink_arena() -> None:
     """Frees the blocks that hold no tensor."""
     options = onnxruntime.RunOptions()
     options.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-    _tiny_session().run(None, {"x": np.zeros(1, np.float32)}, options)
+    _tiny_session().run(None, {"x": np.zeros(0, np.float32)}, options)  # any output would pin a block
 
 
 @functools.cache

@@ -29,13 +29,13 @@ class SizeLimits:
         self._known: dict[Hashable, int] = {}
 
     def explain(self, feeds: Mapping[str, np.ndarray], run: Callable[[Tensors], object]) -> str | None:
-        """For feeds that ``run`` has refused: a message if one of their sizes is past a limit."""
+        """For feeds that ``run`` has refused: a message if one of their sizes is past a limit.
+
+        A trial that runs out of memory raises that, so that the server can try again with more.
+        """
         for size, axes in self._free_axes(feeds):
             key = (axes, *self._shapes(feeds, axes, 0).values())
-            try:
-                limit = self._known.get(key) or _find_limit(size, self._prober(feeds, axes, run))
-            except (OutOfMemoryError, MemoryError):
-                continue
+            limit = self._known.get(key) or _find_limit(size, self._prober(feeds, axes, run))
             if limit is not None and size > limit:
                 if len(self._known) < _MOST_REMEMBERED:
                     self._known[key] = limit

@@ -77,7 +77,7 @@ class WorkerSettings:
     )
     load_timeout_seconds: float = _option(300.0, "Time that a worker gets to load and warm up.", 0)
     max_worker_memory_bytes: Bytes | None = _option(
-        None, "Private memory that a worker may allocate; shared weights do not count.", 1
+        None, "Private memory that a worker may allocate. Without it, a share of the machine's.", 1
     )
 
 
@@ -102,7 +102,7 @@ class JobSettings:
 class CompileLimits:
     compile_timeout_seconds: float = _option(3600.0, "Deadline for a compile, once it is running.", 0.001)
     max_compile_memory_bytes: Bytes | None = _option(
-        None, "Private memory that a compile job may allocate.", 1
+        None, "Private memory that a compile job may allocate. Without it, half of the machine's.", 1
     )
 
 

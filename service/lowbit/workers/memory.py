@@ -41,9 +41,9 @@ class MemoryLimit:
 
     def allow(self, more_bytes: int) -> None:
         """Lets the process grow by this much from its measured size, and no further until ``lift``."""
-        if self.held_bytes:
-            limit = self.held_bytes + more_bytes
-            resource.setrlimit(resource.RLIMIT_DATA, (min(limit, self._ceiling or limit), self._hard))
+        limit = self.held_bytes + more_bytes
+        if self.held_bytes and not 0 < self._ceiling <= limit:
+            resource.setrlimit(resource.RLIMIT_DATA, (limit, self._hard))
 
     def lift(self) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (self._ceiling or resource.RLIM_INFINITY, self._hard))

@@ -7,13 +7,13 @@ from lowbit.errors import InvalidInputError
 from lowbit.runtime.batching import Tensors
 from lowbit.tasks.inputs import Inputs
 from lowbit.tasks.model import TaskModel
-from lowbit.workers.messages import Failure, Outcome
+from lowbit.workers.messages import Failure, Outcome, OutOfMemory
 
 _log = logging.getLogger(__name__)
 
 
 class _RunFailedError(Exception):
-    def __init__(self, failure: Failure) -> None:
+    def __init__(self, failure: Failure | OutOfMemory) -> None:
         self.failure = failure
 
 
@@ -26,7 +26,7 @@ def answer_pieces(
         outcome = run(feeds)
         if isinstance(outcome, dict):
             return outcome
-        raise _RunFailedError(outcome) if isinstance(outcome, Failure) else MemoryError
+        raise _RunFailedError(outcome)
 
     try:
         answers = model.answer_each(outputs, pieces)
@@ -37,12 +37,12 @@ def answer_pieces(
     return [_failure(each) if isinstance(each, Exception) else each for each in answers]
 
 
-def _failure(error: Exception) -> Failure:
+def _failure(error: Exception) -> Failure | OutOfMemory:
     if isinstance(error, _RunFailedError):
         return error.failure
     if isinstance(error, InvalidInputError):
         return Failure(str(error), bad_input=True)
     if isinstance(error, MemoryError):
-        return Failure("The worker ran out of memory; send smaller inputs.", bad_input=True)
+        return OutOfMemory()
     _log.error("A task failed", exc_info=error)
     return Failure(f"{type(error).__name__}: {error}")

@@ -106,14 +106,22 @@ class OversizedRun:
     def _refusal(self, size_bytes: int) -> InferenceError:
         shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in self._request.feeds.items())
         return InferenceError(
-            f"The worker ran out of memory: inputs {shapes} need over {size_bytes / 1e6:.0f} MB; send smaller"
-            " inputs, or give the server more memory or a higher --max-worker-memory-bytes."
+            f"The worker ran out of memory: inputs {shapes or 'of this call'} need over"
+            f" {size_bytes / 1e6:.0f} MB; send smaller inputs, or give the server more memory or a higher"
+            " --max-worker-memory-bytes."
         )
 
     def _attempt(self, feeds: Tensors) -> Attempt:
         whole = self._request
         return Attempt(
-            feeds, whole.outputs, asyncio.Future(), time.monotonic(), whole.deadline, whole.background
+            feeds,
+            whole.outputs,
+            asyncio.Future(),
+            time.monotonic(),
+            whole.deadline,
+            whole.background,
+            whole.piece,
+            rows=whole.rows if whole.piece else 1,
         )
 
     async def _run(self, attempt: Attempt) -> Tensors:
