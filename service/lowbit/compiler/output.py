@@ -8,6 +8,7 @@ import msgspec
 
 from lowbit.bundle.manifest import GRAPH_MEMBER, REPORT_MEMBER, WEIGHTS_MEMBER, Manifest
 from lowbit.bundle.reader import open_bundle
+from lowbit.bundle.variables import as_feed
 from lowbit.bundle.writer import write_bundle
 from lowbit.compiler import Progress
 from lowbit.compiler.frontend.model import FloatModel
@@ -21,6 +22,7 @@ from lowbit.compiler.samples.reference import Reference
 from lowbit.compiler.samples.trials import Trials
 from lowbit.compiler.serialize import join_weights, split_weights
 from lowbit.compiler.verification.comparison import worst_error
+from lowbit.compiler.verification.packing import find_token_axes
 from lowbit.errors import InferenceError, InvalidInputError, ModelError
 from lowbit.report.data import LayerReport, OutputReport, Report, read_report
 from lowbit.runtime.batch_proof import reason_not_to_batch
@@ -48,7 +50,6 @@ def measure_and_write(
         raise ModelError(f"Compressed, the model fails where the source runs; use --keep. {error}") from error
     progress("Writing the bundle", 0.0)
     graph, files = split_weights(lowered.model)
-    weights = join_weights(graph, files)
     unbatched = reason_not_to_batch(graph, model.inputs)
     if not (unbatched or reference.batchable):
         unbatched = "a test run did not show that joined requests keep their answers"
@@ -64,6 +65,11 @@ def measure_and_write(
         variables=tuple(plan.variables),
         task=model.task.spec if model.task else None,
     )
+    variables = {spec.name: as_feed(spec, plan.weights[spec.name].data) for spec in plan.variables}
+    manifest = msgspec.structs.replace(
+        manifest, token_axes=find_token_axes(graph, files, manifest, variables)
+    )
+    weights = join_weights(graph, files)
     members = {
         GRAPH_MEMBER: [memoryview(graph.SerializeToString(deterministic=True))],
         REPORT_MEMBER: [

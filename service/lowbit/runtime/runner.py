@@ -13,6 +13,7 @@ from lowbit.bundle.reader import open_bundle
 from lowbit.bundle.signature import check_feeds, check_names
 from lowbit.bundle.task import TaskKind, TaskSpec
 from lowbit.errors import InvalidInputError
+from lowbit.runtime.batching import batching_for
 from lowbit.runtime.guarded_session import GuardedSession
 from lowbit.tasks import answers, calls
 from lowbit.tasks.calls import RawInput
@@ -108,7 +109,7 @@ class Runner:
     @cached_property
     def _task_model(self) -> TaskModel:
         assert self._task is not None
-        return TaskModel(self._task, self._manifest)
+        return TaskModel(self._task, self._manifest, batching_for(self._manifest))
 
     def _run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._session.run(feeds)

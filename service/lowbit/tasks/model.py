@@ -12,7 +12,7 @@ from lowbit.bundle.reader import Bundle
 from lowbit.bundle.task import TOKENIZER_MEMBER, TaskSpec
 from lowbit.errors import InvalidInputError
 from lowbit.tasks.inputs import Inputs
-from lowbit.tasks.sequences import Run, Tensors, TokenSequence, as_feeds, run_sequences
+from lowbit.tasks.sequences import Batching, Run, Tensors, TokenSequence, as_feeds, run_sequences
 
 if TYPE_CHECKING:
     from lowbit.tasks.text import TextEncoder
@@ -57,8 +57,8 @@ class Task:
 class TaskModel:
     """Answers pieces of calls. An answer has ``values``, the graph's rows, and ``tokens``, their total."""
 
-    def __init__(self, task: Task, manifest: Manifest) -> None:
-        self._task, self._manifest = task, manifest
+    def __init__(self, task: Task, manifest: Manifest, batching: Batching | None) -> None:
+        self._task, self._manifest, self._batching = task, manifest, batching
         self._encoder = task.encoder if task.spec.text else None
 
     def answer(self, run: Run, piece: Inputs) -> Tensors:
@@ -80,7 +80,9 @@ class TaskModel:
             except InvalidInputError as error:
                 answers[index] = error
         if encoded:
-            rows = run_sequences(run, self._manifest, [s for each in encoded.values() for s in each])
+            rows = run_sequences(
+                run, self._manifest, self._batching, [s for each in encoded.values() for s in each]
+            )
             for index, sequences in encoded.items():
                 tokens = sum(len(sequence.ids) for sequence in sequences)
                 answers[index] = {"values": rows[: len(sequences)], "tokens": np.array(tokens)}

@@ -1,18 +1,27 @@
 """Runs a text model on token sequences of any lengths."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
-from lowbit.runtime.batching import batching_for
 
 Tensors = dict[str, np.ndarray]
 Run = Callable[[Tensors], Tensors]
 
 _MOST_BATCHES_IN_A_RUN = 1.5
 """Batches are formed before tokenizing, from an estimate. One that turns out a little large stays whole."""
+
+
+class Batching(Protocol):
+    """What a task needs of the runtime's batching strategy."""
+
+    max_tokens: int
+
+    def key(self, feeds: Tensors) -> Hashable | None: ...
+
+    def join(self, requests: Sequence[Tensors]) -> Tensors: ...
 
 
 class TokenSequence(NamedTuple):
@@ -22,12 +31,14 @@ class TokenSequence(NamedTuple):
     """How many tokens at its start come before the caller's own text, when it has a prompt."""
 
 
-def run_sequences(run: Run, manifest: Manifest, sequences: Sequence[TokenSequence]) -> np.ndarray:
+def run_sequences(
+    run: Run, manifest: Manifest, batching: Batching | None, sequences: Sequence[TokenSequence]
+) -> np.ndarray:
     """The model's output, with one row for each sequence. No row depends on the other sequences.
 
     Sequences share runs as requests of one row each would: packed if the model allows that.
     """
-    name, batching = manifest.outputs[0].name, batching_for(manifest)
+    name = manifest.outputs[0].name
     requests = [as_feeds(manifest.inputs, [sequence]) for sequence in sequences]
     if batching is None or len(requests) == 1:
         return np.concatenate([run(feeds)[name] for feeds in requests])

@@ -43,7 +43,7 @@ class Executor:
         self._max_output_bytes = load.max_output_bytes
         self.variables = PlacedVariables(bundle)
         task = Task.of(bundle)
-        self._task_model = TaskModel(task, bundle.manifest) if task else None
+        self._task_model = TaskModel(task, bundle.manifest, self._batching) if task else None
         if bundle.manifest.samples:
             with contextlib.suppress(InferenceError):
                 feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
