@@ -52,7 +52,7 @@ def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
     kind: Any = field.type
     default: Any = field.default
     if field.name in ("port", "grpc_port"):
-        details = {"parser": lambda value: _parse_port(field.default, value), "metavar": "PORT"}
+        details = {"parser": lambda value: _parse_port(default, value), "metavar": "PORT"}
     elif kind in (Bytes, Bytes | None):
         details = {"parser": _parse_size, "metavar": "SIZE"}
         kind = int | None

@@ -125,9 +125,9 @@ async def _change(call: Call, change: Callable[[str, int | None], Coroutine[Any,
     request = call.request
     if request.repository_name and request.model_name:
         raise _only_one_repository()
-    for field in UnknownFieldSet(request):  # it might name a version, and all versions would be changed
+    if unknown := UnknownFieldSet(request):  # it might name a version, and all versions would be changed
         raise InvalidInputError(
-            f"The message has a field {field.field_number}, which lowbit does not know; see inference.proto."
+            f"The message has a field {unknown[0].field_number}, which is not in inference.proto."
         )
     name = request.model_name or request.repository_name
     version = repository.version_parameter(read_parameters(request.parameters))

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from typing import Any
 
 import grpc
 
@@ -66,8 +67,8 @@ def _to_bind(addresses: Sequence[str]) -> Sequence[str]:
 def _credentials(certificate: Certificate) -> grpc.ServerCredentials:
     in_use = certificate.pem
 
-    def renewed() -> grpc.ServerCertificateConfiguration | None:
-        """gRPC calls this for each new connection."""
+    def renewed() -> Any:
+        """gRPC calls this for each new connection. None keeps the certificate in use."""
         nonlocal in_use
         if certificate.pem is in_use:
             return None

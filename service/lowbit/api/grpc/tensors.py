@@ -67,7 +67,7 @@ def read_header(
             f"raw_input_contents has {len(request.raw_input_contents)} entries, and {expected} inputs have no"
             " contents; send each input in one way or the other."
         )
-    outputs = {}
+    outputs: dict[str, None] = {}
     for entry in _bounded(request.outputs, "outputs"):
         _check_parameters(entry)
         outputs[entry.name] = None
