@@ -11,7 +11,7 @@ from lowbit.cli.serve import serve
 from lowbit.serving.settings import OPTIONS, make_settings
 
 NOT_NUMBERS = {"data_dir": Path("elsewhere"), "log_format": "json", "access_log": True, "watch": True}
-NOT_NUMBERS |= {"tls_cert_file": Path("tls.crt"), "tls_key_file": Path("tls.key")}
+NOT_NUMBERS |= {"tls_cert_file": Path("tls.crt"), "tls_key_file": Path("tls.key"), "truncate": True}
 TEXTS = ("host", "jobs_db", "api_key", "admin_key", "trusted_origins")
 VALUES = {name: 2000 + i for i, name in enumerate(OPTIONS) if name != "paths"}
 VALUES |= NOT_NUMBERS | {name: name.upper() for name in TEXTS}
