@@ -29,23 +29,22 @@ $(BIN)/python:
 
 install: .venv/installed
 
+EMBEDDER := sentence-transformers/all-MiniLM-L6-v2
+
 define CURL
 
 Once the log says Ready, try this in another terminal, or open http://127.0.0.1:$(PORT)/
 
-curl http://127.0.0.1:$(PORT)/v2/models/matmul-add/infer -d '{"inputs": [
-  {"name": "X", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [1, 2, 3, 4]},
-  {"name": "Y", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [1, 0, 0, 1]},
-  {"name": "A", "datatype": "FP32", "shape": [1, 1, 2, 2], "data": [10, 10, 10, 10]}]}'
+curl http://127.0.0.1:$(PORT)/v1/embeddings -d '{"input": "A man is playing the guitar."}'
 
 endef
 export CURL
 
 run: models/conv-gelu.lowbit models/matmul-add.lowbit models/int4-linear.lowbit
-	@test -e models/minilm.lowbit \
-		|| $(BIN)/lowbit compile hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx --precision int8 -o models/minilm.lowbit \
-		|| echo "Skipping MiniLM, which could not be fetched from the model hub."
-	@echo "$$CURL"
+	@test -e models/$(notdir $(EMBEDDER)).lowbit \
+		|| $(BIN)/lowbit compile hf://$(EMBEDDER) -o models/$(notdir $(EMBEDDER)).lowbit \
+		|| echo "Serving only the built-in examples, since $(EMBEDDER) could not be compiled."
+	@test ! -e models/$(notdir $(EMBEDDER)).lowbit || echo "$$CURL"
 	@exec $(BIN)/lowbit serve models --port $(PORT)
 
 models/matmul-add.lowbit: SHAPE := --channels 1 --rows 2 --depth 2 --columns 2
@@ -73,8 +72,8 @@ test-slow: .venv/installed-dev
 test-postgres test-browser test-install: test-%: .venv/installed-dev
 	$(SLOW) tests/$*
 
-test-models: .venv/installed-dev build/models/exported
-	LOWBIT_TEST_MODELS=build/models $(SLOW) tests/models tests/docs
+test-models: .venv/installed-dev build/models/exported build/environments/libraries/installed
+	LOWBIT_TEST_MODELS=build/models LOWBIT_TEST_LIBRARIES=build/environments/libraries $(SLOW) tests/models tests/docs
 
 conformance soak: .venv/installed-dev
 	$(SLOW) tests/$@
@@ -105,6 +104,11 @@ test-deploy: .venv/installed-dev
 build/environments/%/installed: benchmarks/requirements-%.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+build/environments/libraries/installed: tests/models/requirements-libraries.txt $(BUILT_FROM)
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --editable '.[torch]' --requirement $<
 	@touch $@
 
 build/models/exported: build/environments/export/installed
