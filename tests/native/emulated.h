@@ -21,3 +21,8 @@ static void _mm512_mask_storeu_ps_exactly(float *p, __mmask16 mask, __m512 x) {
         if (mask >> i & 1) p[i] = x[i];
 }
 #define _mm512_mask_storeu_ps _mm512_mask_storeu_ps_exactly
+
+/* The real addition wraps, as the narrow sums may. SIMDe's is on signed values, which UBSan would stop. */
+#undef _mm512_add_epi16
+typedef uint16_t unsigned_words __attribute__((vector_size(64)));
+#define _mm512_add_epi16(a, b) ((__m512i)((unsigned_words)(a) + (unsigned_words)(b)))

@@ -29,13 +29,13 @@ class Host:
     def __init__(self, command, sanitizer_options=""):
         # Memory that is read before it is written holds floats near 3e38.
         options = f"malloc_fill_byte=127:max_malloc_fill_size={1 << 30}:{sanitizer_options}"
-        self._process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=os.environ | {"ASAN_OPTIONS": options}
-        )
-        self.isa = self._read().decode()
+        self._command, self._environment = command, os.environ | {"ASAN_OPTIONS": options}
+        self._start()
 
     def run(self, op_type, *inputs, threads=1, **attributes):
         """As the run_op fixture of tests/kernels."""
+        if self._process.returncode is not None:  # An earlier test has already failed for that.
+            self._start()
         fields = [op_type, threads, len(attributes)]
         for name, value in attributes.items():
             fields += [name, _attribute(value)]
@@ -53,6 +53,11 @@ class Host:
         """Leaks are found now."""
         self._process.communicate()
         assert self._process.returncode == 0
+
+    def _start(self):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen(self._command, env=self._environment, **pipes)
+        self.isa = self._read().decode()
 
     def _read(self):
         size = self._process.stdout.read(8)
