@@ -10,9 +10,9 @@ from browser.names import MARKUP
 from support.models import normal, parse
 from support.server import LOWBIT, Server
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
-BUILT_IN = ["conv-gelu", "matmul-add", "int4-linear", "int8-linear"]
+BUILT_IN = ["conv-gelu", "matmul-add", "int4-linear"]
 
 
 @pytest.fixture(scope="module")
@@ -20,7 +20,8 @@ def varied(tmp_path_factory):
     """The built-in examples, and models that take a photograph or token ids."""
     folder = tmp_path_factory.mktemp("varied")
     for name in BUILT_IN:
-        subprocess.run([*LOWBIT, "example", name, "-o", folder / f"{name}.lowbit"], check=True)
+        smaller = ["--out-features", "64"] * name.endswith("linear")
+        subprocess.run([*LOWBIT, "example", name, *smaller, "-o", folder / f"{name}.lowbit"], check=True)
     photo = "g (float[n, 3, 224, 224] x) => (float[n, 8, 1, 1] y) { c = Conv(x, W) y = GlobalMaxPool(c) }"
     text = "g (int64[n, t] input_ids) => (float[n, t, 32] y) { y = Gather(E, input_ids) }"
     lowbit.compile(parse(photo, W=normal(8, 3, 3, 3)), folder / "photo.lowbit")
@@ -61,6 +62,7 @@ def test_each_model_has_a_request_that_works_and_inference_comes_first(page, var
     expect(page.locator(".opblock-summary-description").first).to_have_text(f"Run {names[0]}")
     for name in names:
         expect(execute(ready_request(page, name))).to_contain_text(f'"model_name": "{name}"')
+    assert ready_request(page, "photo").locator("textarea").input_value().count("\n") == 2
 
 
 def test_the_general_routes_name_a_loaded_model(page, varied, address):

@@ -7,11 +7,8 @@ const LAST_TAGS = ["statistics", "health"];
 let generic = null; // openapi.json as the server sends it
 let latestShowing = 0;
 
-// Swagger UI leaves the text of named examples as it is. It would put each value of a lone one on its own line.
 function setBody(operation, body) {
-  const content = operation.requestBody.content["application/json"];
-  delete content.example;
-  content.examples = { synthetic: { summary: "Synthetic inputs", value: body ?? '{"inputs": []}' } };
+  operation.requestBody.content["application/json"].example = body ?? '{"inputs": []}';
 }
 
 // The inference route for one model, with nothing left to fill in.
@@ -29,8 +26,8 @@ function operationFor({ name, body, is_guess }, index) {
 // Makes the other routes' examples name a model that exists.
 function adoptModel(operation, path, model) {
   if (!path.startsWith("/v2/models/") || path.includes("/variables/")) return;
-  for (const { name, in: place, schema } of operation.parameters ?? []) {
-    if (place === "path" && name in model) schema.examples = [model[name]];
+  for (const parameter of operation.parameters ?? []) {
+    if (parameter.in === "path" && parameter.name in model) parameter.example = model[parameter.name];
   }
   if (/\/(infer|jobs)$/.test(path)) setBody(operation, model.body);
 }
@@ -79,13 +76,23 @@ const listModelsWithNewKey = (authorize) => (boxes) => {
   return authorize(boxes);
 };
 
+// Swagger UI would give each of a tensor's values a line of its own.
+function keepExamplesAsWritten() {
+  const write = this.fn.getSampleSchema;
+  this.fn.getSampleSchema = (schema, type, config, example) =>
+    typeof example === "string" ? example : write(schema, type, config, example);
+}
+
 const ui = SwaggerUIBundle({
   dom_id: "#reference",
   deepLinking: true,
   tryItOutEnabled: true,
-  syntaxHighlight: false, // it takes minutes over an image
+  syntaxHighlight: false, // an image is too many values to colour
   validatorUrl: null, // or it would send the document's address to swagger.io
-  plugins: [{ statePlugins: { auth: { wrapActions: { authorize: listModelsWithNewKey } } } }],
+  plugins: [
+    { statePlugins: { auth: { wrapActions: { authorize: listModelsWithNewKey } } } },
+    { afterLoad: keepExamplesAsWritten },
+  ],
 });
 
 storedKey.onArrival = useStoredKey;
