@@ -13,6 +13,7 @@ import pytest
 
 from lowbit_client import AsyncClient, Client, InvalidInputError, NotFoundError, replies
 from support import bundles
+from support.models import linear
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 
@@ -135,6 +136,12 @@ def test_a_model_is_compiled_on_the_server(server, new_model):
         again = client.compile(new_model, bundles.adding(weights), precision="fp8", **arguments)
         assert (again.id, again.result()) == (job_id, compiled)
         assert client.infer(new_model, {"x": X})["y"].tolist() == (X + weights).tolist()
+
+
+def test_calibration_none_is_an_option_and_not_a_file(server, new_model):
+    with Client(server.url, "all") as client:
+        report = client.compile(new_model, linear(), precision="int4", calibration="none").result()["report"]
+    assert (report["stored_as"], report["calibrated"], report["floor"]) == ("int4", False, None)
 
 
 def test_threads_and_tasks_share_a_client(server):

@@ -48,9 +48,11 @@ def hold_floor(judge: Judge, narrowest: Measured, floor: float, progress: Progre
         best = search.cheapest(excess, reason, _CLOSE_ENOUGH)
     count, precision = sum(x.reason == reason for x in best.plan.weights.values()), judge.options.precision
     worst = max(narrowest.outputs, key=lambda each: excess((each,)))
-    fault = worst.problem or f"its error was {worst.relative_error:.3g}"
+    is_output = any(each.name == worst.name for each in judge.model.outputs)
+    subject = f"the output {worst.name!r}" if is_output else "the scores behind the outputs"
+    fault = worst.problem or f"the error was {worst.relative_error:.3g}"
     note = (
-        f"{count} of {len(best.plan.choices)} layers were widened for the sake of {worst.name!r}: with none"
+        f"{count} of {len(best.plan.choices)} layers were widened for {subject}: with none"
         f" widened, {fault}, and the floor of {precision} is {floor:g}. --calibration none widens nothing."
     )
     return best._replace(plan=replace(best.plan, notes=[*best.plan.notes, note]))
