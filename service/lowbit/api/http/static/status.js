@@ -110,6 +110,7 @@ async function refresh() {
   showState(problem ? "not ready" : "ready", problem ? "bad" : "good", problem ?? `${about.version} · ${about.isa} kernels`);
   showModels(entries, statistics.model_stats);
   showCharts();
+  await tryIt.follow(entries);
 }
 
 async function poll() {
