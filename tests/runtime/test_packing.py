@@ -1,13 +1,14 @@
 """Sequences of any lengths share a run. Stock ONNX Runtime on the source, one request at a time, judges."""
 
 import numpy as np
+import onnx
 import pytest
 
 from lowbit.bundle.reader import open_bundle
 from lowbit.runtime.batching import PackedBatching, RowBatching, batching_for
 from lowbit.runtime.packed_graph import pack_graph
 from lowbit.runtime.session import Session, read_graph
-from support.encoders import LONGEST, encoder, tokens
+from support.encoders import LONGEST, WIDTH, encoder, tokens
 from support.models import assert_same, build, stock
 from support.server import Server
 
@@ -87,3 +88,32 @@ def test_a_server_packs_its_callers_and_a_sequence_that_is_too_long_fails_alone(
             assert_same({key: answer[key] for key in ("h2", "y")}, stock(model, request), 1e-4)
         server.finish(too_long).expect(400, "inference_failed", str(LONGEST))
         assert server.stats(name)["execution_count"] < len(requests) / 2
+
+
+def test_a_label_that_seldom_changes_does_not_hide_that_padding_counts(tmp_path):
+    head = f"""prior = Constant<value_floats = {[30.0] + [0.0] * (WIDTH - 1)}>()
+        pooled = ReduceMean<keepdims = 0>(h2, one)  scores = Add(pooled, prior)
+        label = ArgMax<axis = 1>(scores)  y = Cast<to = 1>(label)"""
+    assert type(batching_for(build(tmp_path, encoder(head), "fp32").manifest)) is RowBatching
+
+
+@pytest.mark.parametrize(("threshold", "longest"), [(64, 128), (253, LONGEST), (280, LONGEST)])
+def test_a_long_neighbour_does_not_change_a_model_that_stretches_long_inputs(tmp_path, threshold, longest):
+    """Some rotary embeddings do that."""
+    positions = f"""Identity(unit)  most = Constant<value_ints = [{longest}]>()
+        threshold = Constant<value_ints = [{threshold}]>()  is_long = Greater(length, threshold)
+        extra = Cast<to = 1>(is_long)  stretch = Add(unit, extra)  table = Slice(places, zero, most, zero)
+        plain = Slice(table, zero, length, zero)  stretched = Mul(plain, stretch)"""
+    model = encoder(positions=positions)
+    next(node for node in model.graph.node if node.output == ["h0"]).input[1] = "stretched"
+    strategy = batching_for(build(tmp_path, model, "fp32").manifest)
+    assert strategy.key(tokens(1, 2)) != strategy.key(tokens(1, threshold + 1))
+
+
+def test_a_model_with_few_positions_is_packed(tmp_path):
+    model = encoder()
+    places = next(tensor for tensor in model.graph.initializer if tensor.name == "places")
+    places.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(places)[:77], "places"))
+    compiled = build(tmp_path, model, "fp32")
+    for request, answer in zip(REQUESTS, packed_answers(compiled), strict=True):
+        np.testing.assert_allclose(answer["h2"], compiled.run(**request)["h2"], atol=1e-4)

@@ -106,13 +106,18 @@ class PackedBatching(Batching):
     ``packed_graph`` says how. Padding that a caller sent is part of its sequence, and is computed as usual.
     """
 
+    max_length = 256
+    """The compiler tests no further, so a longer sequence joins only those of its own length."""
+
     @staticmethod
     def supports(manifest: Manifest) -> bool:
         return manifest.batchable and manifest.token_axes is not None
 
     def key(self, feeds: Tensors) -> Hashable | None:
         shape = _shape(feeds)
-        return "packed" if all(shape) and all(value.shape == shape for value in feeds.values()) else None
+        if not all(shape) or any(value.shape != shape for value in feeds.values()):
+            return None
+        return "packed" if shape[1] <= self.max_length else shape[1]
 
     def cost(self, feeds: Tensors) -> tuple[int, int]:
         rows, length = _shape(feeds)

@@ -34,6 +34,7 @@ _OUR_TOKEN_INPUTS = {
     "RoundFp8": (0,),
     "RoundRows": (0,),
 }
+_PACKED = f"/{DOMAIN}.packed"
 _ROUNDED = _ATTENTION_LENGTHS = 4
 _TRACED_SHAPE = (13, 7)
 """Shapes are worked out for inputs of this batch and length, which no constant is likely to equal."""
@@ -49,6 +50,21 @@ def pack_graph(model: onnx.ModelProto, inputs: Collection[str]) -> bool:
     graph.node.extend(nodes)
     graph.input.append(onnx.helper.make_tensor_value_info(LENGTHS, onnx.TensorProto.INT64, [None]))
     return True
+
+
+def values_after_attention(graph: onnx.GraphProto) -> list[str]:
+    """What a rewritten graph computes from its last token states. Here padding could reach an answer."""
+    attended: set[str] = set()
+    for node in reversed(graph.node):
+        if _is_ours(node, "Attention") or attended.intersection(node.output):
+            attended.update(filter(None, node.input))
+    found: set[str] = set()
+    for node in graph.node:
+        if _is_ours(node, "Unpack") or found.intersection(node.input):
+            found.update(
+                name for name in node.output if name and name not in attended and _PACKED not in name
+            )
+    return sorted(found)
 
 
 class _Rewrite:
@@ -188,7 +204,7 @@ def _is_ours(node: onnx.NodeProto, op_type: str) -> bool:
 
 
 def _packed_name(name: str) -> str:
-    return f"{name}/{DOMAIN}.packed"
+    return name + _PACKED
 
 
 def _convert(op_type: str, source: str, result: str) -> onnx.NodeProto:
