@@ -1,5 +1,6 @@
-"""The form in which each server takes tensors and answers with one."""
+"""The form in which each server takes tensors or texts, and answers with a tensor."""
 
+import base64
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -57,6 +58,19 @@ def _decode_msgpack(body: bytes, headers: dict[str, str]) -> np.ndarray:
     return np.frombuffer(data, np.float32).reshape(shape)
 
 
+def _encode_texts(feeds: Feeds) -> tuple[bytes, dict[str, str]]:
+    body = {"model": "model", "input": feeds["input"].tolist(), "encoding_format": "base64"}
+    return json.dumps(body).encode(), {"content-type": "application/json"}
+
+
+def _decode_embeddings(body: bytes, headers: dict[str, str]) -> np.ndarray:
+    return np.stack(
+        [np.frombuffer(base64.b64decode(x["embedding"]), "<f4") for x in json.loads(body)["data"]]
+    )
+
+
+EMBEDDINGS = Wire("/v1/embeddings", _encode_texts, _decode_embeddings)
+"""As the `openai` client asks for them. The one feed, "input", is an array of texts."""
 BINARY = Wire("/v2/models/model/infer", _encode_binary, _decode_binary)
 JSON = Wire("/v2/models/model/infer", _encode_json, _decode_json)
 MSGPACK = Wire("/inference", _encode_msgpack, _decode_msgpack)

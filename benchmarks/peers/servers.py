@@ -6,8 +6,8 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -44,19 +44,28 @@ class Peer:
     def settings(self) -> str:
         return "defaults" if self.server == "lowbit" else f"{self.workers}/{self.threads}/{self.batch}"
 
+    def variables(self, port: int) -> dict[str, str]:
+        """What stock.py reads."""
+        settings = {"PORT": port, "WORKERS": self.workers, "THREADS": self.threads, "BATCH": self.batch}
+        return {f"PEER_{k}": str(v) for k, v in {"MODEL": self.model.absolute(), **settings}.items()}
+
 
 @dataclass(frozen=True)
 class Running:
     url: str
     wire: wires.Wire
     folder: Path
+    client: httpx2.Client
 
     def infer(self, feeds: Feeds) -> np.ndarray:
         body, headers = self.wire.encode(feeds)
-        reply = httpx2.post(
-            self.url + self.wire.path, content=body, headers=headers, trust_env=False, timeout=30
-        )
+        reply = self.client.post(self.url + self.wire.path, content=body, headers=headers)
         return self.wire.decode(reply.raise_for_status().content, dict(reply.headers))
+
+    def seconds_to_answer(self, feeds: Feeds) -> float:
+        start = time.perf_counter()
+        self.infer(feeds)
+        return time.perf_counter() - start
 
     def requests_a_second(self, name: str, samples: Sequence[Feeds], connections: int, seconds: int) -> float:
         folder = self.folder / name
@@ -88,30 +97,37 @@ class Running:
         return requests / microseconds * 1e6
 
 
-@contextmanager
-def running(peer: Peer, environments: Path, probe: Feeds) -> Iterator[Running]:
+def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    name = peer.server.lower()
+        return free.getsockname()[1]
+
+
+def running(peer: Peer, environments: Path, probe: Feeds) -> AbstractContextManager[Running]:
+    name, port = peer.server.lower(), free_port()
     command = [environments.absolute() / name / "bin/python", _HERE / f"{name}_app.py"]
     if peer.server == "lowbit":
         command = [*peer.command, peer.model.absolute(), "--port", str(port)]
-    settings = {
-        "MODEL": peer.model.absolute(),
-        "PORT": port,
-        "WORKERS": peer.workers,
-        "THREADS": peer.threads,
-        "BATCH": peer.batch,
-    }
-    environment = (
-        os.environ | {"ORT_DISABLE_TELEMETRY": "1"} | {f"PEER_{k}": str(v) for k, v in settings.items()}
-    )
-    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+    return started(command, peer.variables(port), port, _WIRES[peer.server], probe)
+
+
+@contextmanager
+def started(
+    command: Sequence[object], variables: Mapping[str, str], port: int, wire: wires.Wire, probe: Feeds
+) -> Iterator[Running]:
+    """Runs a server's command, from when it first answers ``probe`` on ``port``."""
+    environment = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", **variables}
+    client = httpx2.Client(trust_env=False, timeout=60, limits=httpx2.Limits(max_keepalive_connections=0))
+    with client, tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         process = subprocess.Popen(
-            command, cwd=folder, env=environment, stdout=log, stderr=log, start_new_session=True
+            list(map(str, command)),
+            cwd=folder,
+            env=environment,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         )
         try:
-            server = Running(f"http://127.0.0.1:{port}", _WIRES[peer.server], Path(folder))
+            server = Running(f"http://127.0.0.1:{port}", wire, Path(folder), client)
             _wait_for_answer(server, process, probe)
             yield server
         finally:
