@@ -50,7 +50,8 @@ def _relative_error(option: str, value: Any) -> float | None:
 
 def _fraction(example: float) -> _Parser:
     def parse(option: str, value: Any) -> float | None:
-        if value is not None and not (isinstance(value, Real) and 0 < value < 1):
+        is_number = isinstance(value, Real)
+        if value is not None and not (is_number and 0 < value < 1):
             raise InvalidInputError(
                 f"{option} is {value!r}; pass a number between 0 and 1, such as {example}."
             )

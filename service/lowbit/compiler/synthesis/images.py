@@ -69,7 +69,7 @@ def _surface(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
 
 def blobs(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """Textured regions with irregular outlines."""
-    colours = _colours(rng, rng.integers(3, 9))
+    colours = _colours(rng, int(rng.integers(3, 9)))
     image = colours[0] + _surface(rng, height, width)
     for colour in colours[1:]:
         inside = _field(rng, height, width, rng.uniform(1.4, 2.6)) > rng.uniform(0.3, 1.5)
@@ -79,7 +79,10 @@ def blobs(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
 
 def polygons(rng: np.random.Generator, height: int, width: int) -> np.ndarray:
     """Textured boards and bars at all angles, as in a built scene."""
-    colours, surfaces = _colours(rng, rng.integers(12, 60)), [_surface(rng, height, width) for _ in range(4)]
+    colours, surfaces = (
+        _colours(rng, int(rng.integers(12, 60))),
+        [_surface(rng, height, width) for _ in range(4)],
+    )
     shown = np.zeros((height, width), np.intp)
     ys, xs = np.arange(height, dtype=np.float32)[:, None], np.arange(width, dtype=np.float32)
     for index in range(1, len(colours)):

@@ -21,7 +21,7 @@ _KEEPS_SOUND = MOVES_VALUES | {"Cast", "Concat", "Div", "Mul", "Pad", "Sub"}
 
 def tone(rng: np.random.Generator, length: int) -> np.ndarray:
     """A clean sine, whose spectrum shows any leak in a filter."""
-    return np.sin(2 * np.pi * 2 ** rng.uniform(6.5, 11.5) / _RATE * np.arange(length))
+    return np.asarray(np.sin(2 * np.pi * 2 ** rng.uniform(6.5, 11.5) / _RATE * np.arange(length)))
 
 
 def sweep(rng: np.random.Generator, length: int) -> np.ndarray:

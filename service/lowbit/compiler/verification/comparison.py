@@ -185,7 +185,7 @@ def _turns(sizes: np.ndarray, got_sizes: np.ndarray, errors: np.ndarray) -> np.n
     """1 minus each cosine, computed from the difference, which stays precise where a cosine is nearly 1."""
     norms = np.sqrt(sizes) * np.sqrt(got_sizes)
     turns = (errors - np.square(np.sqrt(sizes) - np.sqrt(got_sizes))).clip(0) / 2
-    return np.where(norms > 0, turns / np.where(norms > 0, norms, 1), errors != 0)
+    return np.asarray(np.where(norms > 0, turns / np.where(norms > 0, norms, 1), errors != 0))
 
 
 def _root_ratio(sums: np.ndarray) -> float:
