@@ -1,6 +1,8 @@
 """Requests that need much memory, with default settings, on a server that believes it has 1 GiB."""
 
 import asyncio
+import contextlib
+import sqlite3
 import sys
 from unittest import mock
 
@@ -12,7 +14,8 @@ from onnx import numpy_helper, parser
 from lowbit.serving.scheduling.batcher import Request
 from lowbit.serving.scheduling.memory_budget import MemoryBudget
 from lowbit.serving.scheduling.oversized import OversizedRun
-from lowbit.workers.messages import OutOfMemory
+from lowbit.workers.executor import Executor
+from lowbit.workers.messages import Batch, Load, OutOfMemory, Step
 from lowbit.workers.tasks import answer_pieces
 from support import bundles
 from support.server import Server, binary_request, wait_for
@@ -126,6 +129,47 @@ def test_large_replies_that_are_unread_refuse_further_ones_but_no_small_one(smal
     assert len(reply.read()) > 80 * MIB
     unread.close()
     assert small.finish(begin()).status == 200
+
+
+def test_jobs_wait_while_results_are_unstored_and_a_fetched_one_is_a_large_reply(small):
+    def runs():
+        return small.metric("lowbit_batch_size_count", model="ones")
+
+    before, workers = runs(), small.workers()
+    for worker in workers:
+        worker.suspend()
+    try:
+        binary = {"parameters": {"binary_data_output": True}}
+        jobs = [small.submit("ones", {"size": [size]}, **binary).ok(202) for size in (66 * MIB // 4, 1)]
+        wait_for(lambda: small.job(jobs[1])["state"] == "running")
+        database = sqlite3.connect(small.data_dir / "jobs.sqlite", timeout=30)
+        database.execute("BEGIN IMMEDIATE")  # like a slow disk
+    finally:
+        for worker in workers:
+            worker.resume()
+    with contextlib.closing(database):
+        wait_for(lambda: runs() > before)
+        assert small.infer("ones", {"size": [1]})["total"] == 1
+        assert runs() == before + 2
+        assert small.metric("lowbit_queued_requests", model="ones") == 1
+    assert small.result(jobs[1], "?binary=false")["total"] == 1
+
+    route = f"/v2/jobs/{jobs[0]['id']}/result"
+    with contextlib.closing(small.begin("GET", route)) as unread:
+        reply = unread.getresponse()
+        small.get(route).expect(429, "queue_full", "large")
+        assert len(reply.read()) > 66 * MIB
+    wait_for(lambda: small.get(route).status == 200)
+
+
+def test_the_outputs_of_a_batch_that_runs_apart_stay_within_its_memory(tmp_path):
+    memory = mock.Mock(measure=lambda: 0)
+    executor = Executor(Load(str(wide(tmp_path / "wide.lowbit")), 1, 1 << 30, None), memory)
+    members = [{"x": np.full((rows, 1), rows, np.float32)} for rows in (1, 2, 1, 2)]
+    memory.allow.side_effect = [MemoryError, None, None]  # the joined run does not fit
+    first, second, *rest = executor.run(Batch(members, ("all",)), Step([], run_bytes=4 * MIB)).members
+    assert (first["all"][0, 0], second["all"][1, 0]) == (1, 2)
+    assert rest == [OutOfMemory(), OutOfMemory(divisible=True)]
 
 
 def test_a_json_reply_that_is_too_large_to_keep_is_encoded_as_it_is_sent(small):

@@ -124,11 +124,9 @@ class Inference:
         feeds = {name: feeds[name] for name in model.input_dtypes}  # in one order, for batching
         deadline = now + self.timeout_seconds
         request = Request(feeds, self.outputs, asyncio.Future(), now, deadline, self._background)
-        if model.variables.specs:
-            self._request = request
-        return self._submit(request)
+        return self._submit(request).reply
 
-    def run_piece(self, piece: Inputs, tokens: int) -> asyncio.Future[Tensors]:
+    def run_piece(self, piece: Inputs, tokens: int) -> Request:
         """Queues a piece of a task's call, of about ``tokens``. All its pieces have one deadline."""
         model, deadline = self.model, self._started + self.timeout_seconds
         model.check_ready()
@@ -139,21 +137,27 @@ class Inference:
         request.rows, request.tokens = len(piece.items), tokens
         return self._submit(request)
 
+    def forget_pieces(self) -> None:
+        """For a call that starts again. Its time so far then counts as preprocessing."""
+        self._requests.clear()
+
     def reply_parameters(self) -> dict[str, str]:
-        """Once ``run`` has answered: the revision that it used of each of the model's variables."""
+        """Once the work is answered: the revision that it used of each of the model's variables."""
         request, self._request = self._request, None  # which frees its feeds
         if request is None:
             return {}
         revisions = self.model.variables.revisions(request.variables or {})
         return {f"variable.{name}": revision for name, revision in revisions.items()}
 
-    def _submit(self, request: Request) -> asyncio.Future[Tensors]:
+    def _submit(self, request: Request) -> Request:
+        if self.model.variables.specs:
+            self._request = request
         if not self._background:
             self._requests.append(request)
         if (tracer := tracing.tracer) is not None:
             request.reply.add_done_callback(lambda _: tracer.add_stages(spans_of(request, time.monotonic())))
         self.model.dispatcher.submit(request)
-        return request.reply
+        return request
 
     def _trace_end(self, tracer: "Tracer", outcome: str, now: float) -> None:
         tracer.annotate(model=self.model.name, version=self.model.version, outcome=outcome)

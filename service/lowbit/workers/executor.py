@@ -61,7 +61,7 @@ class Executor:
             outputs = self._run(self._batching.join(batch.members), batch.outputs, step.run_bytes, step)
             if isinstance(outputs, dict):
                 members += self._batching.split(outputs, batch.members) or ()
-        members = members or [self._run_alone(feeds, batch.outputs, step) for feeds in batch.members]
+        members = members or self._run_each(batch, step)
         return BatchResult(members, time.perf_counter() - started)
 
     def release_memory(self, keep_bytes: int = _NOT_WORTH_RELEASING_BYTES) -> None:
@@ -85,8 +85,21 @@ class Executor:
         seconds = time.perf_counter() - started
         return BatchResult(members, seconds, seconds - run_seconds)
 
+    def _run_each(self, batch: Batch, step: Step) -> list[Outcome]:
+        """The outputs are kept until all have run. So once they fill half a run's memory, the rest wait."""
+        outcomes: list[Outcome] = []
+        held_bytes = 0
+        for feeds in batch.members:
+            if held_bytes > step.run_bytes // 2:
+                outcomes.append(OutOfMemory(divisible=self._is_divisible(feeds)))
+                continue
+            outcomes.append(outcome := self._run_alone(feeds, batch.outputs, step))
+            if isinstance(outcome, dict):
+                held_bytes += sum(value.nbytes for value in outcome.values())
+        return outcomes
+
     def _run_alone(self, feeds: Tensors, names: tuple[str, ...], step: Step) -> Outcome:
-        divisible = self._batching is not None and _has_several_rows(feeds)
+        divisible = self._is_divisible(feeds)
         run_bytes = min(step.run_bytes, _MOST_BYTES_UNDIVIDED) if divisible else step.run_bytes
         outcome = self._run(feeds, names, run_bytes, step)
         return OutOfMemory(outcome.least_bytes, divisible) if isinstance(outcome, OutOfMemory) else outcome
@@ -127,7 +140,6 @@ class Executor:
                 return refuse_large_output(name, value.nbytes, self._max_output_bytes)
         return outputs
 
-
-def _has_several_rows(feeds: Tensors) -> bool:
-    rows = len(next(iter(feeds.values())))
-    return rows > 1 and all(len(value) == rows for value in feeds.values())
+    def _is_divisible(self, feeds: Tensors) -> bool:
+        rows = 0 if self._batching is None else len(next(iter(feeds.values())))
+        return rows > 1 and all(len(value) == rows for value in feeds.values())

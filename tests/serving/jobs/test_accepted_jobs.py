@@ -1,6 +1,7 @@
 """What a 202 promises: the job finishes whatever happens to its version, and its result stays."""
 
 import asyncio
+import json
 import sqlite3
 
 import numpy as np
@@ -10,7 +11,7 @@ from lowbit.serving.errors import NotReadyError
 from lowbit.serving.jobs.db.client import DatabaseClient
 from lowbit.serving.settings import JobSettings
 from support import bundles
-from support.server import Server, wait_for
+from support.server import Server, envelope, wait_for
 
 X = {"x": np.ones((1, 3), np.float32)}
 
@@ -59,6 +60,17 @@ def test_jobs_outlast_their_version_and_keep_its_variables(server, change, tmp_p
     if change == "delete":
         server.upload(name, bundle).ok()
         assert not server.get(f"/v2/models/{name}/variables").ok()["variables"][0]["modified"]
+
+
+def test_a_job_whose_version_goes_while_it_is_being_sent_is_not_accepted(server, tmp_path):
+    server.upload("slow", bundles.scale(tmp_path / "m", 9)).ok()
+    body = json.dumps(envelope(X)).encode()
+    connection = server.begin("POST", "/v2/models/slow/jobs", body[:1], {"Content-Length": len(body)})
+    wait_for(lambda: server.metric("lowbit_requests_in_progress", model="slow") == 1)
+    server.call("DELETE", "/v2/repository/models/slow/versions/1").ok()
+    wait_for(lambda: any("Stopped serving 'slow'" in entry["message"] for entry in server.log()))
+    connection.send(body[1:])
+    server.finish(connection).expect(503, "not_ready", "retry")
 
 
 def test_results_and_keys_stay_and_only_the_model_that_fills_the_limit_is_refused(server, tmp_path):

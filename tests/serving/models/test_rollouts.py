@@ -1,12 +1,11 @@
 """Staged versions, and the trace that each change leaves."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
+from lowbit.bundle.task import TaskSpec, TextRecipe
 from lowbit.serving.models.compatibility import breaking_change
 from support import bundles
 from support.server import Server, form, steady_load
@@ -142,9 +141,15 @@ def test_a_reply_names_the_variable_values_that_it_used(server, tmp_path):
     assert used(server.result(job)) == (revision, 10)
 
 
-def test_losing_the_task_breaks_callers():
-    embeds, classifies = (
-        replace(manifest(), task=SimpleNamespace(kind=kind)) for kind in ("embed", "classify")
-    )
-    assert breaking_change(embeds, manifest()) == breaking_change(embeds, classifies) == "it does not embed"
+def test_losing_the_task_or_some_of_its_texts_breaks_callers():
+    def doing(kind, max_tokens=16, **prompts):
+        text = TextRecipe(max_tokens=max_tokens, prompts=prompts)
+        return replace(manifest(), task=TaskSpec(kind=kind, width=1, text=text))
+
+    embeds, reranks = doing("embed", query="q: "), doing("rerank")
+    assert breaking_change(embeds, manifest()) == breaking_change(embeds, reranks) == "it does not embed"
     assert breaking_change(manifest(), embeds) is breaking_change(embeds, embeds) is None
+    assert breaking_change(embeds, doing("embed", 8, query="q: ")) == "it takes 8 tokens, not 16"
+    assert breaking_change(embeds, doing("embed")) == "it has no prompt 'query'"
+    assert breaking_change(embeds, doing("embed", 32, query="", passage="")) is None
+    assert breaking_change(reranks, doing("rerank", 8)) is None

@@ -14,6 +14,7 @@ from lowbit.serving.jobs import payloads
 from lowbit.serving.jobs.records import Claim, JobHandler, Outcome
 from lowbit.serving.models.registry import Registry
 from lowbit.serving.models.served_model import ServedModel
+from lowbit.serving.scheduling.memory_budget import MemoryBudget
 from lowbit.serving.tasks.calls import TaskCall, answer
 from lowbit.serving.telemetry.metrics import SUCCESS
 
@@ -32,7 +33,8 @@ def inference_handler(registry: Registry, target: str) -> JobHandler | None:
     for model in (*registry.models(target.partition("/")[0]), *registry.draining):
         if model.ready and target_of(model) == target:
             max_jobs = min(2 * model.max_batch_size * model.pool.config.max_workers, _MAX_CLAIMED_JOBS)
-            return JobHandler(target, max_jobs, max(1, model.admission.max_bytes // 4), partial(_run, model))
+            run = partial(_run, model, registry.memory)
+            return JobHandler(target, max_jobs, max(1, model.admission.max_bytes // 4), run)
     return None
 
 
@@ -40,12 +42,15 @@ async def in_thread_if_large(size_bytes: int, work: Callable[[], Result]) -> Res
     return await asyncio.to_thread(work) if size_bytes > _INLINE_BYTES else work()
 
 
-async def _run(model: ServedModel, claim: Claim) -> Outcome:
+async def _run(model: ServedModel, memory: MemoryBudget, claim: Claim) -> Outcome:
+    """The result counts against ``memory`` until the runner has stored it."""
     try:
-        result = await (_run_tensors if claim.job.kind == "infer" else _run_task)(model, claim)
+        is_task = claim.job.kind != "infer"
+        result = await (_run_task(model, claim) if is_task else _run_tensors(model, memory, claim))
     except LowbitError as error:
         model.metrics.record_job(error.code)
         raise
+    memory.count_result(claim, len(result))
     model.metrics.record_job(SUCCESS)
     return Outcome("succeeded", result)
 
@@ -55,7 +60,7 @@ async def _run_task(model: ServedModel, claim: Claim) -> bytes:
     return await answer(Inference(model, call.timeout_seconds, background=True), call)
 
 
-async def _run_tensors(model: ServedModel, claim: Claim) -> bytes:
+async def _run_tensors(model: ServedModel, memory: MemoryBudget, claim: Claim) -> bytes:
     options, feeds = await in_thread_if_large(len(claim.payload), lambda: payloads.unpack(claim.payload))
     claim.payload = b""
     inference = Inference(model, options.timeout_seconds, background=True)
@@ -63,4 +68,5 @@ async def _run_tensors(model: ServedModel, claim: Claim) -> bytes:
     outputs = await inference.run(feeds)
     options = replace(options, parameters=inference.reply_parameters())
     size_bytes = sum(array.nbytes for array in outputs.values())
+    memory.count_result(claim, size_bytes)
     return await in_thread_if_large(size_bytes, lambda: payloads.pack(options, outputs))

@@ -111,6 +111,7 @@ class JobRunner:
                 self.long_polls.wake(claim.job.id)
             for claim in outcomes:
                 del self._outcomes[claim], self._held[claim]
+                self._registry.memory.forget_result(claim)
             if any(claim.job.kind == "compile" for claim in outcomes):
                 self._background.spawn("cleanup", self._compiles.sweep())
 

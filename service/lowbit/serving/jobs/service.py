@@ -105,8 +105,12 @@ class JobService:
         return await self._db.store(lambda store: store.read_result(job))
 
     async def outputs(self, job: Job) -> tuple[JobOptions, Tensors]:
-        result = await self.result(job)
-        return await in_thread_if_large(len(result), lambda: unpack(result))
+        memory = self._registry.memory
+        async with memory.reading_reply(job.size_bytes):
+            result = await self.result(job)
+            options, outputs = await in_thread_if_large(len(result), lambda: unpack(result))
+            memory.admit_reply(outputs, background=True)
+        return options, outputs
 
     async def delete_result(self, job_id: str) -> Job:
         """Frees the space of a finished job's result."""
@@ -154,6 +158,7 @@ class JobService:
         self, model: ServedModel, kind: Kind, payload: bytes, key: str | None, by_version: bool
     ) -> Job:
         digest = await in_thread_if_large(len(payload), lambda: hashlib.sha256(payload).hexdigest())
+        model.check_ready()  # while a slow request arrived, its version may have been deleted
         fingerprint = digest + (f"/{model.version}" if by_version else "")
         job_id, target = secrets.token_hex(_ID_BYTES), target_of(model)
         new = NewJob(job_id, kind, model.name, model.version, target, len(payload), key, fingerprint)

@@ -2,12 +2,13 @@
 
 from lowbit.bundle.manifest import Manifest, TensorSpec
 from lowbit.bundle.signature import describe_shape
+from lowbit.bundle.task import TaskSpec
 
 
 def breaking_change(old: Manifest, new: Manifest) -> str | None:
     """The first difference that would break a caller of ``old``. Wider inputs and more outputs are none."""
-    if old.task and not (new.task and new.task.kind == old.task.kind):
-        return f"it does not {old.task.kind}"
+    if old.task and (change := _task_change(old.task, new.task)):
+        return change
     sides = (
         ("input", old.inputs, new.inputs, _accepts_as_much),
         ("output", old.outputs, new.outputs, _may_have_same_shape),
@@ -24,6 +25,17 @@ def breaking_change(old: Manifest, new: Manifest) -> str | None:
                 return f"its {kind} {before.name!r} has shape {shapes}"
         if kind == "input" and by_name:
             return f"it needs a new input {next(iter(by_name))!r}"
+    return None
+
+
+def _task_change(old: TaskSpec, new: TaskSpec | None) -> str | None:
+    if new is None or new.kind != old.kind:
+        return f"it does not {old.kind}"
+    if old.text and new.text:
+        if new.text.max_tokens < old.text.max_tokens and old.kind != "rerank":  # which always cuts
+            return f"it takes {new.text.max_tokens} tokens, not {old.text.max_tokens}"
+        if lost := old.text.prompts.keys() - new.text.prompts.keys():
+            return f"it has no prompt {min(lost)!r}"
     return None
 
 

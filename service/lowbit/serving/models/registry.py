@@ -57,7 +57,8 @@ class Registry(RoutingTable):
         self._reviving: set[tuple[str, str]] = set()
         self._revive_after: dict[tuple[str, str], float] = {}
         self._alive: dict[ServedModel, BinaryIO] = {}  # routed, warming up or draining; with bundle locks
-        self._host = Host(MemoryBudget(workers.max_worker_memory_bytes))
+        self.memory = MemoryBudget(workers.max_worker_memory_bytes)
+        self._host = Host(self.memory)
         self._make_model = partial(ServedModel, data_dir, workers, queue, max_output_bytes, self._host)
         self._load_slots = asyncio.Semaphore(cpu_quota())
 

@@ -148,11 +148,13 @@ class Batcher:
             for request in [request for request in queue.waiting if request.reply.done()]:
                 queue.remove(request)
 
-    def take_step(self, max_requests: int) -> list[list[Request]]:
-        """Removes a step: the batches for one message to a worker. Empty only when nothing is waiting."""
+    def take_step(self, max_requests: int, background: bool = True) -> list[list[Request]]:
+        """Removes a step: the batches for one message to a worker. Empty only when nothing can run.
+
+        Without ``background``, those requests stay in the queue.
+        """
         step: list[list[Request]] = []
-        while not step and len(self):
-            queue = self._choose_queue()
+        while not step and (queue := self._choose_queue(background)).waiting:
             newest, room = False, max_requests
             if queue is self._foreground and self._overtakes_due > 0:
                 newest, room = self._plan_overtaking(max_requests)
@@ -177,10 +179,10 @@ class Batcher:
         overdue = takewhile(lambda request: request.overtakes_before <= limit, islice(waiting, max_requests))
         return False, len(list(overdue))
 
-    def _choose_queue(self) -> _Queue:
+    def _choose_queue(self, background: bool) -> _Queue:
         if self._retries.waiting:
             return self._retries
-        if not self._background.waiting:
+        if not (background and self._background.waiting):
             return self._foreground
         self._background_passed_over += 1
         if self._foreground.waiting and self._background_passed_over < BACKGROUND_TURN_EVERY:

@@ -119,6 +119,7 @@ class Dispatcher:
 
     def on_results(self, worker: Worker, results: Results) -> None:
         assignment = self._assignments[worker]
+        background = assignment.batches[0][0].background
         for result in results.batches:
             self._answer(assignment.batches.popleft(), result, assignment)
             self._usual_run_seconds += (result.compute_seconds - self._usual_run_seconds) * _USUAL_RUN_WEIGHT
@@ -127,7 +128,10 @@ class Dispatcher:
         if not assignment.batches:
             del self._assignments[worker]
             self.pool.release(worker)
-            self._dispatch()
+            if background:  # after those jobs have counted their results
+                self._loop.call_soon(self._dispatch)
+            else:
+                self._dispatch()
 
     def on_worker_lost(self, worker: Worker) -> None:
         assignment = self._assignments.pop(worker, None)
@@ -160,7 +164,7 @@ class Dispatcher:
         while self.pool.has_idle and (waiting := len(self._batcher)):
             # No worker takes more than its share, or the others would idle while it works through a backlog.
             share = -(-(waiting + self._running_requests) // len(self.pool.ready))
-            step = self._batcher.take_step(share)
+            step = self._batcher.take_step(share, self._memory.jobs_may_run)
             if not step:
                 return
             spare_threads = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus

@@ -5,7 +5,9 @@ with the most memory that the server can spare, which one run at a time may have
 """
 
 import asyncio
+import contextlib
 import time
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -54,10 +56,10 @@ class OversizedRun:
 
     async def in_pieces(self) -> Tensors:
         """Starts with one row, and grows the pieces while they are quick and fit."""
-        feeds, pool = self._request.feeds, self._scheduler.pool
+        feeds = self._request.feeds
         rows = most_rows = len(next(iter(feeds.values())))
         outputs: Tensors = {}
-        variables, done, count = pool.variables, 0, 1
+        variables, done, count = None, 0, 1
         while done < rows:
             count = min(count, most_rows, rows - done)
             attempt = self._attempt({name: value[done : done + count] for name, value in feeds.items()})
@@ -67,9 +69,10 @@ class OversizedRun:
                 continue
             part = part or await self._run_large(attempt.feeds, attempt.least_bytes)
             outputs = outputs or await self._allocate(part, rows)
-            if pool.variables != variables:  # all rows must see the same values
-                variables, done = pool.variables, 0
+            if done and self._request.variables != variables:  # all rows must see the same values
+                done = 0
                 continue
+            variables = self._request.variables
             if any(value.shape != (count, *outputs[name].shape[1:]) for name, value in part.items()):
                 return await self.whole()
             for name, value in part.items():
@@ -93,7 +96,7 @@ class OversizedRun:
         if least_bytes > self._budget.most_bytes:  # so there is no point in waiting for a turn
             raise self._refusal(self._budget.most_bytes)
         attempt = self._attempt(feeds)
-        async with self._budget.large_run:
+        async with self._large_turn():
             attempt.large_bytes = size_bytes = self._budget.large_bytes()
             try:
                 if outputs := await self._run(attempt):
@@ -102,6 +105,17 @@ class OversizedRun:
                 while self._scheduler.is_running(attempt):  # its caller has gone, but its memory has not
                     await asyncio.sleep(_POLL_SECONDS)
         raise self._refusal(size_bytes)
+
+    @contextlib.asynccontextmanager
+    async def _large_turn(self) -> AsyncIterator[None]:
+        """A job lets its turn pass while results wait to be stored."""
+        while True:
+            async with self._budget.large_run:
+                await asyncio.sleep(0)  # so that the last run's job counts its result
+                if not self._request.background or self._budget.jobs_may_run:
+                    yield
+                    return
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _refusal(self, size_bytes: int) -> InferenceError:
         shapes = ", ".join(f"{name} {list(value.shape)}" for name, value in self._request.feeds.items())

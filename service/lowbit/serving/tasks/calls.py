@@ -37,15 +37,18 @@ async def answer(
     wait: Callable[[asyncio.Future[Rows]], Awaitable[Rows]] = lambda result: result,
 ) -> bytes:
     """The reply as JSON. ``wait`` awaits the work, and may give it up."""
-    name, task = inference.model.name, inference.model.manifest.task
+    task = inference.model.manifest.task
     assert task is not None
     rows = await wait(Spread(inference, task, call.inputs).result)
+    common: dict[str, object] = {"model": inference.model.name}
+    if parameters := inference.reply_parameters():
+        common["parameters"] = parameters
     if rows.values.size * (1 if task.kind == "embed" else _VALUES_IN_A_LABEL) > _INLINE_VALUES:
-        return await asyncio.to_thread(_REPLIES[task.kind], name, task, call, rows)
-    return _REPLIES[task.kind](name, task, call, rows)
+        return await asyncio.to_thread(_REPLIES[task.kind], common, task, call, rows)
+    return _REPLIES[task.kind](common, task, call, rows)
 
 
-def _embeddings(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
+def _embeddings(common: dict[str, object], task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
     """OpenAI's form."""
     vectors = answers.shortened(rows.values, call.dimensions).astype("<f4", copy=False)
     data = (
@@ -57,10 +60,10 @@ def _embeddings(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
         for index, row in enumerate(vectors)
     )
     usage = {"prompt_tokens": rows.tokens, "total_tokens": rows.tokens}
-    return _json("data", data, object="list", model=name, usage=usage)
+    return _json("data", data, object="list", **common, usage=usage)
 
 
-def _ranking(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
+def _ranking(common: dict[str, object], task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
     """Cohere's form."""
     scores = answers.relevance(task, rows.values)
     results = (
@@ -68,10 +71,10 @@ def _ranking(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
         | ({"document": {"text": call.inputs.items[index]}} if call.return_documents else {})
         for index in np.argsort(-scores, kind="stable")[: call.top].tolist()
     )
-    return _json("results", results, model=name, meta={"tokens": {"input_tokens": rows.tokens}})
+    return _json("results", results, **common, meta={"tokens": {"input_tokens": rows.tokens}})
 
 
-def _labels(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
+def _labels(common: dict[str, object], task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
     best = answers.best_labels(task, rows.values, call.top)
     data = (
         {
@@ -80,7 +83,7 @@ def _labels(name: str, task: TaskSpec, call: TaskCall, rows: Rows) -> bytes:
         }
         for index, (labels, scores) in enumerate(zip(*best, strict=True))
     )
-    return _json("data", data, model=name, usage={"prompt_tokens": rows.tokens, "total_tokens": rows.tokens})
+    return _json("data", data, **common, usage={"prompt_tokens": rows.tokens, "total_tokens": rows.tokens})
 
 
 def _json(key: str, entries: Iterable[object], **fields: object) -> bytes:

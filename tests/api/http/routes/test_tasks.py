@@ -4,6 +4,7 @@ import asyncio
 import base64
 import gzip
 import json
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import jsonschema
@@ -232,6 +233,33 @@ def test_the_sdk_gives_arrays(client, server, models, tmp_path):
             return await awaited.embed(TEXTS[0])
 
     np.testing.assert_allclose(asyncio.run(embed()), vectors[0], atol=2e-6)
+
+
+def test_a_call_uses_one_value_of_a_variable_and_names_it(tmp_path):
+    model, name = embedder(tmp_path / "source"), "encoder.layer.0.output.LayerNorm.bias"
+    lowbit.compile(model.folder, tmp_path / "m.lowbit", precision="fp32", variable=name)
+    old, body = model.vector("a"), {"input": ["a"] * 200}
+    model.weights[name] = np.arange(len(old), dtype=np.float32)
+    with Server(tmp_path, "m.lowbit", "--workers", 1) as server, ThreadPoolExecutor() as threads:
+        reply = server.call("POST", "/v1/embeddings", {"input": "a"}).ok()
+        assert reply["parameters"] == {f"variable.{name}": "compiled"}
+        (worker,) = server.workers()
+        worker.suspend()
+        try:  # the worker has the first pieces, and then gets the new value
+            call = server.begin("POST", "/v1/embeddings", body)
+            wait_for(lambda: server.metric("lowbit_requests_in_progress") == 1)
+            write = threads.submit(server.write, "m", name, {"x": model.weights[name]})
+            wait_for(lambda: server.get("/v2/models/m/variables").ok()["variables"][0]["modified"])
+        finally:
+            worker.resume()
+        reply = server.finish(call).ok()
+        assert reply["parameters"] == {f"variable.{name}": write.result().ok()["revision"]}
+        assert np.abs(model.vector("a") - old).max() > 0.01
+        found = [entry["embedding"] for entry in reply["data"]]
+        np.testing.assert_allclose(found, [model.vector("a")] * 200, atol=1e-5)
+        assert reply["usage"]["total_tokens"] == 3 * 200
+        job = server.call("POST", "/v1/embeddings", body, {"Prefer": "respond-async"}).ok(202)
+        assert server.result(job).ok() == reply
 
 
 def test_a_large_request_queues_few_pieces_and_a_bad_neighbour_fails_alone(models, tmp_path):

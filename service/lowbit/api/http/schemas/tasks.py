@@ -33,6 +33,12 @@ class OpenAiError(BaseModel):
     error: OpenAiErrorDetail
 
 
+class _Reply(BaseModel):
+    parameters: dict[str, str] | None = Field(
+        None, description="For a model with variables: `variable.NAME` is the revision that was used."
+    )
+
+
 class Usage(BaseModel):
     prompt_tokens: int = Field(description="The model's own tokens, special ones included; 0 for images.")
     total_tokens: int
@@ -44,7 +50,7 @@ class Embedding(BaseModel):
     embedding: list[float] | str = Field(description="As a string, base64 of little-endian float32.")
 
 
-class Embeddings(BaseModel):
+class Embeddings(_Reply):
     object: Literal["list"]
     data: list[Embedding]
     model: str
@@ -57,7 +63,7 @@ class RankedDocument(BaseModel):
     document: dict[Literal["text"], str] | None = Field(None, description="With `return_documents`.")
 
 
-class Ranking(BaseModel):
+class Ranking(_Reply):
     results: list[RankedDocument] = Field(description="Best first.")
     model: str
     meta: dict[str, Any]
@@ -73,7 +79,7 @@ class Labelled(BaseModel):
     labels: list[Label] = Field(description="Best first.")
 
 
-class Classifications(BaseModel):
+class Classifications(_Reply):
     data: list[Labelled]
     model: str
     usage: Usage
