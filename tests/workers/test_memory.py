@@ -10,7 +10,9 @@ import numpy as np
 import psutil
 import pytest
 from onnx import numpy_helper, parser
+from PIL import Image
 
+import lowbit
 from lowbit.serving.scheduling.batcher import Request
 from lowbit.serving.scheduling.memory_budget import MemoryBudget
 from lowbit.serving.scheduling.oversized import OversizedRun
@@ -18,7 +20,8 @@ from lowbit.workers.executor import Executor
 from lowbit.workers.messages import Batch, Load, OutOfMemory, Step
 from lowbit.workers.tasks import answer_pieces
 from support import bundles
-from support.server import Server, binary_request, wait_for
+from support.repositories import ImageModel, image_file
+from support.server import Server, binary_request, form, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limits")
 
@@ -50,7 +53,8 @@ def wide(path):
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     folder = tmp_path_factory.mktemp("small")
-    models = wide(folder / "wide.lowbit"), bundles.ones(folder / "ones.lowbit")
+    lowbit.compile(ImageModel(folder / "source").folder, pets := folder / "pets.lowbit", precision="fp32")
+    models = wide(folder / "wide.lowbit"), bundles.ones(folder / "ones.lowbit"), pets
     with Server(folder, *models, "--workers", 1, wrapper=(sys.executable, "-c", IN_ONE_GIB)) as server:
         workers = set(server.workers())
         yield server
@@ -110,6 +114,20 @@ def test_a_run_may_take_up_to_half_of_memory_and_gives_it_back(small):
     answer = small.infer("ones", {"size": [600 * MIB // 4]}, **TOTAL)
     answer.expect(400, "inference_failed", "size [1]", "537 MB", "--max-worker-memory-bytes")
     assert small.infer("ones", {"size": [2]})["y"].tolist() == [1, 1]
+
+
+def test_decoding_an_image_is_bounded_as_a_run_is(small):
+    def classify(file):
+        return small.call("POST", "/v1/classify", *form(file=file))
+
+    def transparent(side):  # a few kB, and 13 bytes for each pixel while it is decoded
+        return image_file(Image.new("P", (side, side)), transparency=0)
+
+    white = classify(image_file(Image.new("RGB", (8, 8), "white"))).ok()
+    assert classify(transparent(4500)).ok() == white
+    classify(transparent(8000)).expect(400, "invalid_input", "out of memory", "537 MB")
+    classify(transparent(100)[:-20]).expect(400, "invalid_input", "cut short")
+    wait_for(lambda: resident_mib(small) < 30)
 
 
 def test_an_idle_worker_gives_back_what_it_kept(small):

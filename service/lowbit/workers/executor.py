@@ -44,6 +44,7 @@ class Executor:
         self.variables = PlacedVariables(bundle)
         task = Task.of(bundle)
         self._task_model = TaskModel(task, bundle.manifest, self._batching) if task else None
+        self._takes_images = task is not None and task.spec.image is not None
         if bundle.manifest.samples:
             with contextlib.suppress(InferenceError):
                 feeds = make_inputs(bundle.manifest.inputs, bundle.manifest.samples)
@@ -79,11 +80,26 @@ class Executor:
             before = time.perf_counter()
             outcome = self._run(feeds, batch.outputs, step.run_bytes, step)
             run_seconds += time.perf_counter() - before
+            self._bound_decoding(step)
             return outcome
 
-        members = answer_pieces(model, run, batch.pieces)
+        self._bound_decoding(step)
+        try:
+            members = answer_pieces(model, run, batch.pieces)
+        finally:
+            self._memory.lift()
+        if self._takes_images and not all(isinstance(each, dict) for each in members):
+            self.release_memory()
+            if not step.large:  # some decoders report lack of memory as a damaged file
+                members = [OutOfMemory() if isinstance(each, Failure) else each for each in members]
         seconds = time.perf_counter() - started
         return BatchResult(members, seconds, seconds - run_seconds)
+
+    def _bound_decoding(self, step: Step) -> None:
+        """A small file can hold a huge image. Texts have a limit, and a tokenizer aborts without memory."""
+        if self._takes_images:
+            self._memory.measure()
+            self._memory.allow(step.run_bytes)
 
     def _run_each(self, batch: Batch, step: Step) -> list[Outcome]:
         """The outputs are kept until all have run. So once they fill half a run's memory, the rest wait."""

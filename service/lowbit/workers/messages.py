@@ -44,6 +44,8 @@ class Step(_Message):
     """The memory that each run may take."""
     keep_bytes: int = 1 << 62
     """The memory that the worker may keep for later runs."""
+    large: bool = False
+    """``run_bytes`` is the most that the server can spare."""
 
 
 class Ready(_Message):

@@ -178,14 +178,15 @@ class Dispatcher:
             if spare_threads and self._last_was_quick:
                 self._spin(time.monotonic() + _SPIN_SECONDS)
 
-    def _memory_for(self, first: Request) -> tuple[int, int]:
-        """What each run of a step may take, and what its worker may keep afterwards."""
+    def _memory_for(self, first: Request) -> tuple[int, int, bool]:
+        """What each run of a step may take, what its worker may keep afterwards, and whether it is large."""
         runs = 0
         for each in self._active:
             runs += len(each._assignments) or 1
         ordinary_bytes = self._memory.ordinary_bytes(runs)
         large_bytes = first.large_bytes if isinstance(first, Attempt) else None
-        return large_bytes or ordinary_bytes, self._memory.max_worker_bytes or ordinary_bytes // 2
+        keep_bytes = self._memory.max_worker_bytes or ordinary_bytes // 2
+        return large_bytes or ordinary_bytes, keep_bytes, bool(large_bytes)
 
     def _spin(self, until: float) -> None:
         """Busy-polls for a quick answer, since waking a sleeping CPU can take longer than a small model."""
