@@ -1,4 +1,4 @@
-"""What the manual's examples may assume.
+"""What the examples in the reference pages may assume.
 
 Their folder has model.onnx (y[n, 3] = x[n, 3] @ W), model.lowbit and calibration.npz. The server has `m`,
 which is that model with W as a variable, and `matmul-add` as `make run` builds it.

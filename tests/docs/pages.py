@@ -12,12 +12,17 @@ from markdown_it import MarkdownIt
 ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
-    *sorted(ROOT.glob("docs/*.md")),
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("docs/**/*.md")),
     ROOT / "examples/README.md",
     ROOT / "clients/python/README.md",
 ]
+GUIDES = [ROOT / "README.md", *sorted(ROOT.glob("docs/guides/*.md")), ROOT / "docs/grpc.md"]
+"""Pages that start their own servers. Every command on them runs."""
+REFERENCE = [page for page in PAGES if page not in GUIDES]
+"""Pages that assume a server. Their Python, and their commands that ``_RUNS`` matches, run against one."""
 
-_RUNS = re.compile(r"(curl|lowbit (compile|inspect|export|example))\b")
+_RUNS = re.compile(r"(curl|lowbit (compile|inspect|eval|bench|export|example))\b")
 _EXCUSED = re.compile(r"<!-- not run: \S.*-->", re.DOTALL)
 _NEEDS_HUB = re.compile(r"hf://|hf_hub_download|from_pretrained")
 
@@ -49,7 +54,8 @@ def steps(page):
         if token.info in ("python", "py"):
             yield Step("python", token.content, *place)
         elif token.info in ("sh", "bash", "shell"):
-            yield from (Step("sh", each, *place) for each in _commands(token.content) if _RUNS.match(each))
+            commands = _commands(token.content)
+            yield from (Step("sh", each, *place) for each in commands if page in GUIDES or _RUNS.match(each))
 
 
 def _commands(script):

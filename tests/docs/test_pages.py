@@ -4,26 +4,16 @@ import re
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from typer.main import get_command
 
-from docs.pages import PAGES, ROOT, anchors, links, name_of, steps
+from docs.pages import PAGES, REFERENCE, ROOT, anchors, links, name_of, steps
 from docs.reader import follow
+from lowbit.cli.main import app
 
 
-def quick_steps(page):
-    return [step for step in steps(page) if not step.needs_hub]
-
-
-@pytest.mark.parametrize("page", list(filter(quick_steps, PAGES)), ids=name_of)
+@pytest.mark.parametrize("page", [page for page in REFERENCE if any(steps(page))], ids=name_of)
 def test_the_code_runs(server, page):
-    follow(page, quick_steps(page), server.address)
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(900)
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if list(steps(page)) != quick_steps(page)], ids=name_of
-)
-def test_the_code_that_needs_the_hub_runs(server, page):
+    assert not any(step.needs_hub for step in steps(page)), "only a guide's code may need the hub"
     follow(page, steps(page), server.address)
 
 
@@ -49,6 +39,20 @@ def test_make_targets_exist(page):
     rules = re.findall(r"^([\w -]+):(?!=)", (ROOT / "Makefile").read_text(), re.MULTILINE)
     named = re.findall(r"(?:`|^)make ([a-z-]+) *(?:`|$|#|[A-Z]+=)", page.read_text("utf-8"), re.MULTILINE)
     assert set(named) <= set(" ".join(rules).split())
+
+
+def flags_of(command):
+    own = {flag for parameter in command.params for flag in parameter.opts if flag.startswith("--")}
+    return own.union(*map(flags_of, getattr(command, "commands", {}).values()))
+
+
+def test_the_manual_names_every_option_and_no_others():
+    root = get_command(app)
+    others = ("from-graphcore.md", "benchmarks.md", "architecture.md", "CHANGELOG.md")
+    text = "".join(page.read_text("utf-8") for page in PAGES if page.name not in others)
+    named = set(re.findall(r"`(--[a-z0-9-]+)", text))
+    assert named - flags_of(root) == {"--stop-timeout", "--shape", "--input-data"}  # of other programs
+    assert (flags_of(root.commands["compile"]) | flags_of(root.commands["serve"])) - named == {"--output"}
 
 
 def test_the_checks_find_faults(server, tmp_path):
