@@ -111,6 +111,10 @@ build/environments/libraries/installed: tests/models/requirements-libraries.txt 
 	$(@D)/bin/python -m pip install --quiet --editable '.[torch]' --requirement $<
 	@touch $@
 
+build/environments/llama.cpp/installed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/$(@D)" --channel conda-forge 'llama.cpp=*=cpu*'
+	@touch $@
+
 build/models/exported: build/environments/export/installed
 	build/environments/export/bin/python benchmarks/export_models.py $(@D)
 	@touch $@
@@ -128,7 +132,10 @@ bench: bench-prepare
 	$(ENGINES) time $(if $(DATA),--write) $(MEASURE)
 	$(BIN)/python -m benchmarks.memory --write --models build/models
 
-bench-serving: .venv/installed-dev build/models/exported $(patsubst %,build/environments/%/installed,kserve mlserver mosec)
+PEERS := kserve mlserver mosec infinity llama.cpp gguf
+
+bench-serving: .venv/installed-dev build/models/exported $(PEERS:%=build/environments/%/installed)
+	$(if $(DATA),$(BIN)/python -m benchmarks.text_serving --write --environments build/environments $(MEASURE))
 	$(BIN)/python -m benchmarks.serving --write --environments build/environments $(MEASURE)
 	$(BIN)/python -m benchmarks.scaling --write --models build/models
 

@@ -75,7 +75,8 @@ def multiply(a: Size, b: Size) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return reduce(multiply, sizes, 1)
+    one: Size = 1
+    return reduce(multiply, sizes, one)
 
 
 def add(a: Size, b: Size) -> Size:
