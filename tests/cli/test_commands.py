@@ -16,7 +16,9 @@ def test_compile_prints_size_error_and_what_was_left(cli):
         assert phrase in result.out
     assert "Compressing weights" in result.err
     assert "budget" not in result.err
-    assert cli("inspect new/m.lowbit").out.startswith(result.out)
+    *stored, _, speed = result.out.splitlines()  # A time would change the digest, so no bundle holds one.
+    assert "on one thread of" in speed
+    assert cli("inspect new/m.lowbit").out.splitlines()[: len(stored)] == stored
 
 
 @pytest.mark.parametrize(
@@ -71,7 +73,7 @@ def test_names_stay_text_on_a_terminal(cli):
     ("line", "phrase"),
     [
         ("compile absent.onnx -o m.lowbit", "Cannot read the model absent.onnx"),
-        ("compile . -o m.lowbit", "Cannot read the model"),
+        ("compile . -o m.lowbit", "has no config.json"),
         ("compile model.onnx", "--output"),
         ("compile model.onnx -o .", "is a folder"),
         ("compile model.onnx -o model.onnx/m.lowbit", "Cannot make the folder"),

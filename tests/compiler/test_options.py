@@ -34,7 +34,7 @@ def test_fp8_format(tmp_path, name):
 
 @pytest.mark.parametrize("size", [16, 32, 64, 128, 256])
 def test_group_size(tmp_path, size):
-    compiled = build(tmp_path, linear(W), "int4", group_size=size, exact=True)
+    compiled = build(tmp_path, linear(W), "int4", group_size=size, exact=True, calibration="none")
     assert compiled.layers["W"].stored_bytes == W.size // 2 + W.size // size * 4
     groups = W.T.reshape(32, -1, size)
     decoded = compiled.run(x=EYE)["y"].T.reshape(groups.shape)

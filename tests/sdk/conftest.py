@@ -9,6 +9,7 @@ import lowbit
 from sdk.drivers import connected
 from sdk.relay import Relay
 from support import bundles
+from support.repositories import ImageModel, TextModel, embedder
 from support.server import Server
 
 
@@ -31,6 +32,12 @@ def server(tmp_path_factory):
     (folder / "models/damaged.lowbit").write_bytes(b"not a bundle")
     for precision in ("fp8", "int8", "int4"):
         linear(folder / f"models/{precision}.lowbit", precision)
+    for name, model in {
+        "vectors": embedder(folder / "a"),
+        "ranker": TextModel(folder / "b", labels=("LABEL_0",)),
+        "pets": ImageModel(folder / "c"),
+    }.items():
+        lowbit.compile(model.folder, folder / f"models/{name}.lowbit", precision="fp32")
     options = ("--workers", 1, "--stuck-seconds", 0.2, "--max-body-bytes", "4MB", "--max-upload-bytes", "4MB")
     with Server(folder, "models", *options, env={"LOWBIT_API_KEY": "calls", "LOWBIT_ADMIN_KEY": "all"}) as up:
         yield up

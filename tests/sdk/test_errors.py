@@ -59,7 +59,7 @@ def test_the_server_refuses(connect, key, call, kind, status, code):
         (lambda c: c.infer("stats", FEEDS), "stats"),
         (lambda c: c.submit("scale", FEEDS, idempotency_key="a\r\nb"), "idempotency_key"),
         (lambda c: c.upload("m", "absent.lowbit"), "absent.lowbit"),
-        (lambda c: c.compile("m", "hf://owner/repo/model.onnx"), "local file"),
+        (lambda c: c.compile("m", "absent.onnx"), "absent.onnx"),
         (lambda c: c.compile("m", b"", calibration={"x": [[1], [1, 2]]}), "'x'"),
         (lambda c: c.compile("m", b"", calibration=np.ones((4, 3))), "calibration"),
         (lambda c: c.compile("m", b"", max_error=float("nan")), "option"),

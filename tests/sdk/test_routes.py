@@ -14,8 +14,10 @@ import pytest
 from lowbit_client import AsyncClient, Client, InvalidInputError, NotFoundError, replies
 from support import bundles
 from support.models import linear
+from support.repositories import ImageModel, image_file, random_pixels
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
+ONLY_FOR_STOCK_CLIENTS = ("POST /v1/rerank", "GET /v1/models/{name}")
 
 
 def tour(client, name, folder):
@@ -30,6 +32,10 @@ def tour(client, name, folder):
     } >= {"damaged"}
     assert client.dequantize(client.quantize(X)).tolist() == X.tolist()
     assert client.select_scale(X)["mse"] == 0
+    assert np.linalg.norm(client.embed(["red fox"])) == pytest.approx(1)
+    assert client.rerank("fox", ["red fox", "dog"]).shape == (2,)
+    (folder / "pet.png").write_bytes(image_file(random_pixels(0)))
+    assert set(client.classify([str(folder / "pet.png")]).labels[0]) == set(ImageModel.labels)
 
     bundle = bundles.shift(folder / "shift.lowbit")
     assert client.upload(name, bundle, default=False)["staged"]
@@ -63,6 +69,7 @@ def test_there_is_a_method_for_every_route(server, relay, connect, new_model, tm
     called = {f"{seen.method} {seen.path.partition('?')[0]}" for seen in relay.seen}
     paths = server.get("/openapi.json").ok()["paths"]
     routes = [f"{method.upper()} {path}" for path in paths for method in paths[path]]
+    routes = [route for route in routes if route not in ONLY_FOR_STOCK_CLIENTS]
     patterns = {route: re.sub(r"\{.*?\}", "[^/]+", route) for route in routes}
     assert len(routes) > 30
     assert [

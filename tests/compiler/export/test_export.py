@@ -39,7 +39,8 @@ def check(compiled, *operators, tolerance=2e-6, **feeds):
 def test_every_native_operator_has_a_meaning():
     sources = (Path(__file__).parents[3] / "service/lowbit/kernels/native").glob("ops/*.c")
     text = "".join(path.read_text() for path in sources)
-    assert set(re.findall(r'lb_operator \w+ = \{\s*"(\w+)"', text)) == set(MEANINGS)
+    added_at_load = {"Pack", "Unpack"}  # No bundle holds them.
+    assert set(re.findall(r'lb_operator \w+ = \{\s*"(\w+)"', text)) == set(MEANINGS) | added_at_load
 
 
 @pytest.mark.parametrize(

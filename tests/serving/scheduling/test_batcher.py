@@ -111,7 +111,8 @@ def test_a_strategy_with_one_key_mixes_lengths_up_to_its_own_token_limit():
         def key(self, feeds):
             return "all"
 
-    batcher = Batcher(AnyLength([TensorSpec("x", "int64", ("n", "tokens"))]), 32, batches_per_step=4)
+    manifest = SimpleNamespace(inputs=[TensorSpec("x", "int64", ("n", "tokens"))])
+    batcher = Batcher(AnyLength(manifest), 32, batches_per_step=4)
     a, b, c, d = (add(batcher, width=width) for width in (3, 7, 2, 5))
     assert batcher.take_step(99) == [[a, b], [c, d]]
 

@@ -13,7 +13,7 @@ X = {"x": np.zeros((1, 3), np.float32)}
 VALUE = {"x": np.full(3, 9, np.float32)}
 OFFSET = "/v2/models/m/variables/offset"
 RIGHT_FORM = '{"parameters": {"version": 1}}'
-ONLY_COMPUTE = ("infer", "index", "quantize", "dequantize", "scale")
+ONLY_COMPUTE = ("infer", "index", "quantize", "dequantize", "scale", "embeddings", "rerank", "classify")
 
 
 @pytest.fixture(scope="module")
