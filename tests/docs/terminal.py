@@ -18,7 +18,7 @@ stop_server() { if [ -n "$server" ]; then kill $server; wait $server; fi; }
 in_another_terminal() {
     stop_server
     "$@" & server=$!
-    until command curl --fail --silent "localhost:$LOWBIT_PORT/v2/health/ready"; do
+    until command curl --fail --silent "localhost:$LOWBIT_PORT/v2/health/ready" > /dev/null; do
         kill -0 $server
         sleep 0.2
     done
