@@ -45,7 +45,7 @@ def test_a_bundle(bundle):
 
 
 def test_what_cannot_be_measured_is_refused(bundle):
-    with pytest.raises(LowbitError, match="too large to make up"):
+    with pytest.raises(LowbitError, match=r"would hold over 2\^27 values"):
         bundle_target(bundle, {"X": (8_000_000, 4, 8, 16)}, 1)
     for url, cause in (("http://", "names no host"), ("http://[::1", "not an address")):
         with pytest.raises(LowbitError, match=cause):

@@ -8,6 +8,7 @@ import pytest
 
 import lowbit
 from support.models import assert_same, normal, parse, stock
+from support.repositories import embedder
 
 
 def test_compile_prints_size_error_and_what_was_left(cli):
@@ -50,6 +51,13 @@ def test_inspect_json(cli):
     assert shown["variables"] == [{"name": "b", "format": "float32", "shape": [128], "placement": "sharded"}]
     assert shown["report"]["bundle_bytes"] == Path("m.lowbit").stat().st_size
     assert shown["batchable"]
+    assert shown["token_axes"] is shown["task"] is None
+
+
+def test_inspect_json_shows_the_task_and_that_sequences_are_packed(cli, tmp_path):
+    lowbit.compile(embedder(tmp_path / "source").folder, "m.lowbit", calibration="none")
+    shown = json.loads(cli("inspect m.lowbit --json").out)
+    assert (shown["task"]["kind"], shown["token_axes"]) == ("embed", {"embedding": []})
 
 
 def test_export(cli):
@@ -83,6 +91,9 @@ def test_names_stay_text_on_a_terminal(cli):
         ("inspect absent.lowbit", "Cannot read the bundle"),
         ("inspect model.onnx", "not a lowbit bundle"),
         ("export model.onnx -o out.onnx", "not a lowbit bundle"),
+        ("serve --port http", "'http' is not a port"),
+        ("serve hf://model", "write hf://OWNER/REPO"),
+        ("serve https://localhost/owner/model", "write hf://OWNER/REPO"),
         ("example nothing -o m.lowbit", "nothing"),
     ],
     ids=lambda text: text[:50],
@@ -90,6 +101,15 @@ def test_names_stay_text_on_a_terminal(cli):
 def test_errors_name_the_cause_and_write_nothing(cli, line, phrase):
     assert phrase in cli(line, succeeds=False).err
     assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+
+
+def test_a_hub_name_without_its_prefix_gets_a_hint(cli):
+    assert "hf://OWNER/REPO" in cli("serve owner/model", succeeds=False).err
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    assert not any(line.endswith("...") for line in cli("--help").out.splitlines()[1:])
+    assert not any(line.endswith("...") for line in cli("example --help").out.splitlines()[1:])
 
 
 def test_a_real_process_fails_with_one_line(tmp_path):

@@ -79,7 +79,7 @@ def decode_reply(body: bytes, headers: Mapping[str, str]) -> Tensors:
         return Tensors(mark_codes(arrays, parameters), parameters, reply.get("model_version"))
     except (ValueError, KeyError, TypeError, struct.error) as error:
         raise ServerError(
-            f"The reply is not a tensor envelope ({error!r}); check the URL and any proxy."
+            f"The reply does not hold tensors ({error!r}); check the URL and any proxy."
         ) from error
 
 

@@ -49,8 +49,8 @@ class Access:
             if self._loopback and self._api_key is None:
                 return
             raise ForbiddenError(
-                "This route is off, because the server has an API key or is reachable from other machines;"
-                " start it with --admin-key to turn the route on."
+                "This route needs an admin key, because the server has an API key or is reachable from other"
+                " machines; restart the server with --admin-key, and send that key."
             )
         held = self._role_of(authorization or b"")
         if held is None:
@@ -84,8 +84,8 @@ class Access:
             if is_loopback(urlsplit(f"//{host}").hostname or ""):
                 return
         raise ForbiddenError(
-            f"Without a key this route answers only as localhost, not as {host!r}; start the server with"
-            " --admin-key, or list that origin in --trusted-origins."
+            f"The server has no admin key, so this route takes only requests addressed to localhost, not to"
+            f" {host!r}; start the server with --admin-key, or list that origin in --trusted-origins."
         )
 
     def check_direct(self, header_names: Iterable[bytes], http_version: str = "2") -> None:
@@ -94,14 +94,15 @@ class Access:
             return
         if http_version == "1.0":  # the only trace that nginx leaves by default
             raise ForbiddenError(
-                "Without a key this route is off for HTTP/1.0, which a proxy such as nginx uses to forward a"
-                " request; start the server with --admin-key."
+                "The server has no admin key, so this route refuses HTTP/1.0, which proxies such as nginx use"
+                " to forward requests; start the server with --admin-key."
             )
         for name in header_names:
             if name == b"via" or name.startswith(_FORWARDING_PREFIXES) or name.endswith(_FORWARDING_SUFFIXES):
                 raise ForbiddenError(
-                    f"Without a key this route is off for a request that a proxy has forwarded, as its header"
-                    f" {name.decode('latin-1').title()} shows; start the server with --admin-key."
+                    "The server has no admin key, so this route refuses requests that a proxy has forwarded,"
+                    f" as the header {name.decode('latin-1').title()} shows; start the server with"
+                    " --admin-key."
                 )
 
     def _role_of(self, authorization: bytes) -> Role | None:

@@ -44,7 +44,9 @@ def run_server(settings: Settings) -> None:
     cert_file, key_file = settings.server.tls_cert_file, settings.server.tls_key_file
     certificate = Certificate(cert_file, key_file) if cert_file and key_file else None
     if settings.server.grpc_port is not None and importlib.util.find_spec("grpc") is None:
-        raise InvalidInputError("--grpc-port needs grpcio; install lowbit with its grpc extra.")
+        raise InvalidInputError(
+            "--grpc-port needs grpcio; install lowbit with its grpc extra, as in `pip install '.[grpc]'`."
+        )
     service = Service(settings)
     _tune_process()
     with listen(settings.server.host, settings.server.port) as listeners:

@@ -13,25 +13,37 @@ def bench(
         str,
         Argument(
             metavar="BUNDLE|ONNX|URL",
-            help="A bundle, an .onnx file, a server, or a server's /v2/models/NAME.",
+            help="A .lowbit file, an .onnx file, or a server's URL. If the server has several models, add"
+            " /v2/models/NAME.",
         ),
     ],
     baseline: Annotated[
         str | None,
-        Option(metavar="MODEL.onnx", help="Also time this on ONNX Runtime, in turns, and print the ratio."),
+        Option(metavar="MODEL.onnx", help="Compare the speed with this model on ONNX Runtime."),
     ] = None,
-    seconds: Annotated[float, Option(min=0.01, help="For each measurement.")] = 3.0,
+    seconds: Annotated[float, Option(min=0.01, help="How long each measurement lasts.")] = 3.0,
     concurrency: Annotated[
         int | None,
-        Option(min=1, max=1024, help="Requests in flight for throughput: one a CPU, or 16 to a server."),
+        Option(
+            min=1,
+            max=1024,
+            help="How many requests run at once while measuring throughput. The default is the number"
+            " of CPUs, or 16 for a server.",
+        ),
     ] = None,
-    threads: Annotated[int, Option(min=1, help="For each run in this process.")] = 1,
+    threads: Annotated[int, Option(min=1, help="How many threads a local model uses.")] = 1,
     input_shape: Annotated[
-        list[str] | None, Option(metavar="NAME=1,128", help="The shape of a made-up input.")
+        list[str] | None,
+        Option(metavar="NAME=1,128", help="The shape of a test input. Repeat it for each input."),
     ] = None,
-    api_key: Annotated[str | None, Option(envvar="LOWBIT_API_KEY", help="For a server that has one.")] = None,
+    api_key: Annotated[
+        str | None, Option(envvar="LOWBIT_API_KEY", help="The server's key, if it has one.")
+    ] = None,
 ) -> None:
-    """Measure latency one request at a time, then throughput with several in flight."""
+    """Measure a model's latency and throughput.
+
+    Latency is measured with one request at a time, and throughput with several at once.
+    """
     import numpy as np
 
     from lowbit.bundle.reader import open_bundle

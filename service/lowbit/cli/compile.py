@@ -15,12 +15,21 @@ OPTIONS = {field.name: field for field in dataclasses.fields(Options)}
 
 def compile(
     source: Annotated[
-        str, Argument(help="hf://OWNER/REPO, a model's folder, an .onnx file or hf://OWNER/REPO/PATH.onnx.")
+        str,
+        Argument(
+            metavar="SOURCE",
+            help="An .onnx file, a folder in the Hugging Face layout, or a model on the hub as"
+            " hf://OWNER/REPO or hf://OWNER/REPO/PATH.onnx.",
+        ),
     ],
     output: Output,
     **options: Any,
 ) -> None:
-    """Compile a model into a bundle, and report its size, error and speed."""
+    """Compile a model into a small .lowbit bundle.
+
+    It reports the bundle's size, error and speed. Where rounding would cost too much accuracy, it widens
+    layers, which means that it stores them at a higher precision.
+    """
     from lowbit.cli.benchmarking.speed import describe_speed
     from lowbit.cli.display import console, print_report, showing_progress
     from lowbit.compiler.pipeline import CompileRequest

@@ -83,7 +83,8 @@ def print_json(bundle: Bundle) -> None:
 
     whole = {
         "digest": bundle.digest,
-        **fields(bundle.manifest, "format_version", "producer", "inputs", "outputs", "batchable"),
+        **fields(bundle.manifest, "format_version", "producer", "inputs", "outputs"),
+        **fields(bundle.manifest, "batchable", "token_axes", "task"),
         "variables": [fields(v, "name", "format", "shape", "placement") for v in bundle.manifest.variables],
         "report": read_report(bundle),
     }

@@ -7,21 +7,41 @@ from typer import Argument, Exit, Option
 
 
 def eval(
-    bundle: Annotated[Path, Argument(help="A .lowbit file.")],
-    source: Annotated[str, Option(metavar="MODEL", help="The model that it was compiled from.")],
-    data: Annotated[Path, Option("--data", metavar="DATA", help="Sample inputs, as for --calibration.")],
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A .lowbit file.")],
+    source: Annotated[str, Option(metavar="MODEL", help="The model that the bundle was compiled from.")],
+    data: Annotated[
+        Path,
+        Option(
+            "--data",
+            metavar="DATA",
+            help="Sample inputs: an .npz or .npy file, a folder of those, a text file, or a folder"
+            " of images.",
+        ),
+    ],
     max_error: Annotated[
-        float | None, Option(metavar="E", help="Fail if an output's relative error is over E.")
+        float | None, Option(metavar="E", help="Fail if an output's relative error is over E, such as 0.03.")
     ] = None,
     min_agreement: Annotated[
-        float | None, Option(metavar="A", help="Fail unless the top class is the source's this often.")
+        float | None,
+        Option(
+            metavar="A",
+            help="Fail unless the bundle picks the same class as the source for this share of"
+            " the samples, such as 0.99.",
+        ),
     ] = None,
     min_cosine: Annotated[
-        float | None, Option(metavar="C", help="Fail if an output's mean cosine to the source's is under C.")
+        float | None,
+        Option(
+            metavar="C",
+            help="Fail if the mean cosine similarity of an output to the source's is under C, such as 0.999.",
+        ),
     ] = None,
     as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
 ) -> None:
-    """Score a bundle against its source on your data. The exit status is 1 if it misses a limit."""
+    """Compare a bundle with its source model on your own data.
+
+    The exit status is 1 if the bundle misses a limit, or if there are too few samples to tell.
+    """
     import msgspec
 
     from lowbit.cli.display import console, print_table

@@ -8,21 +8,23 @@ from typer import Option
 
 from lowbit.cli.compile import OPTIONS, Output
 
-app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Build one of the built-in models.")
+app = typer.Typer(no_args_is_help=True, rich_markup_mode=None, help="Build a small example model.")
 
 Count = Annotated[int, Option(min=1)]
-Pair = Annotated[str, Option(metavar="N|H,W")]
-Batch = Annotated[int | None, Option(min=1, help="Fix the first axis, which otherwise takes any size.")]
-Placement = Annotated[str, Option(help="Of the variables: replicated, sharded, remote or remote_sharded.")]
+Pair = Annotated[str, Option(metavar="N|H,W", help="One number, or one each for height and width.")]
+Batch = Annotated[int | None, Option(min=1, help="Fix the batch size. By default, any size works.")]
+Placement = Annotated[
+    str, Option(help="Where a server keeps the variables: replicated, sharded, remote or remote_sharded.")
+]
 Exact = Annotated[bool, Option("--exact", help=OPTIONS["exact"].metadata["help"])]
-Seed = Annotated[int, Option(min=0, help="For the random weights.")]
+Seed = Annotated[int, Option(min=0, help="The seed for the random weights.")]
 
 
 @app.command()
 def conv_gelu(
     output: Output,
     weights: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="W, as floats or as uint8 fp8 codes.")
+        Path | None, Option(metavar="FILE.npz", help="A file with W, as floats or as fp8 codes in uint8.")
     ] = None,
     batch: Batch = None,
     in_channels: Count = 10,
@@ -33,13 +35,16 @@ def conv_gelu(
     stride: Pair = "1",
     padding: Pair = "0",
     dilation: Pair = "1",
-    groups: Count = 1,
-    log2_scale: int = 1,
-    fp8_format: str = "e4m3fnuz",
+    groups: Annotated[int, Option(min=1, help="How many groups the channels form.")] = 1,
+    log2_scale: Annotated[int, Option(help="Multiply the convolution by 2 to this power.")] = 1,
+    fp8_format: Annotated[str, Option(help="The fp8 format of x and W.")] = "e4m3fnuz",
     placement: Placement = "sharded",
     seed: Seed = 0,
 ) -> None:
-    """y = GELU(conv(x, W) * 2^log2_scale) in fp8, with the variables W and log2_scale."""
+    """A convolution in fp8, followed by GELU.
+
+    It computes y = GELU(conv(x, W) * 2^log2_scale). You can replace W and log2_scale while it is served.
+    """
     _build("conv_gelu", **locals())
 
 
@@ -52,7 +57,11 @@ def matmul_add(
     depth: Count = 16,
     columns: Count = 8,
 ) -> None:
-    """B = X @ Y + A, with X of [batch, channels, rows, depth] and Y of [batch, channels, depth, columns]."""
+    """A matrix product and a sum, with no weights.
+
+    It computes B = X @ Y + A. X has the shape [batch, channels, rows, depth], and Y has the shape
+    [batch, channels, depth, columns].
+    """
     _build("matmul_add", **locals())
 
 
@@ -60,16 +69,20 @@ def matmul_add(
 def int4_linear(
     output: Output,
     weights: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="A float matrix W, or packed, scale and bias.")
+        Path | None,
+        Option(metavar="FILE.npz", help="A file with the float matrix W, or with packed, scale and bias."),
     ] = None,
     in_features: Count = 4096,
     out_features: Count = 4096,
-    group_size: int = 64,
+    group_size: Annotated[int, Option(help="How many weights share a scale and bias.")] = 64,
     exact: Exact = False,
     placement: Placement = "sharded",
     seed: Seed = 0,
 ) -> None:
-    """y = x @ W.T, with the 4-bit variable W."""
+    """A linear layer with 4-bit weights.
+
+    It computes y = x @ W.T. You can replace W while it is served.
+    """
     _build("int4_linear", **locals())
 
 
@@ -77,7 +90,8 @@ def int4_linear(
 def int8_linear(
     output: Output,
     weights: Annotated[
-        Path | None, Option(metavar="FILE.npz", help="A float matrix W, or codes and scale.")
+        Path | None,
+        Option(metavar="FILE.npz", help="A file with the float matrix W, or with codes and scale."),
     ] = None,
     in_features: Count = 4096,
     out_features: Count = 4096,
@@ -85,7 +99,10 @@ def int8_linear(
     placement: Placement = "sharded",
     seed: Seed = 0,
 ) -> None:
-    """y = x @ W.T, with the 8-bit variable W."""
+    """A linear layer with 8-bit weights.
+
+    It computes y = x @ W.T. You can replace W while it is served.
+    """
     _build("int8_linear", **locals())
 
 

@@ -7,10 +7,13 @@ from typer import Argument, Option
 
 
 def export(
-    bundle: Annotated[Path, Argument(help="A .lowbit file.")],
-    output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The model to write.")],
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A .lowbit file.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="OUT.onnx", help="The ONNX file to write.")],
 ) -> None:
-    """Write a bundle as standard ONNX, with its weights still compressed."""
+    """Convert a bundle to standard ONNX.
+
+    The weights stay compressed in the file, and ordinary operators decode them.
+    """
     from lowbit.bundle.reader import open_bundle
     from lowbit.compiler.export import export_bundle
     from lowbit.report.text import printable, readable_bytes

@@ -8,13 +8,13 @@ from typer import Argument, Option
 
 
 def inspect(
-    bundle: Annotated[Path, Argument(help="A .lowbit file.")],
-    as_json: Annotated[bool, Option("--json", help="Print the signature and the report as JSON.")] = False,
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A .lowbit file.")],
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of tables.")] = False,
     html: Annotated[
         Path | None, Option(metavar="FILE", help="Also write the report, with charts, as one web page.")
     ] = None,
 ) -> None:
-    """Check a bundle against its checksums, and show its inputs, outputs, size and error."""
+    """Verify a bundle, and show its inputs, outputs, size and error."""
     import msgspec
 
     from lowbit.bundle.files import derived_file
@@ -25,7 +25,8 @@ def inspect(
 
     opened = open_bundle(bundle)
     if reason_to_distrust_batching(opened):
-        opened = replace(opened, manifest=msgspec.structs.replace(opened.manifest, batchable=False))
+        unbatched = msgspec.structs.replace(opened.manifest, batchable=False, token_axes=None)
+        opened = replace(opened, manifest=unbatched)
     if html:
         with derived_file(html, opened.path) as file:
             file.write(render_page(opened, bundle.name).encode())

@@ -35,7 +35,10 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Compile ONNX models to fp16, fp8, int8 or int4 bundles, and serve them on CPUs."""
+    """Compile models into small files, called bundles, and serve them on CPUs.
+
+    To start, try: lowbit serve hf://sentence-transformers/all-MiniLM-L6-v2
+    """
 
 
 def main() -> None:

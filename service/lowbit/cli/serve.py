@@ -15,14 +15,18 @@ def serve(
     paths: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="PATH...",
-            help="Names such as hf://OWNER/REPO, bundles, or folders of NAME.lowbit and NAME/VERSION.lowbit."
-            " With none, those in LOWBIT_PATHS, or only uploads.",
+            metavar="MODEL",
+            help="A model on the Hugging Face hub as hf://OWNER/REPO, a .lowbit file, or a folder of such"
+            " files. The default is the colon-separated list in LOWBIT_PATHS.",
         ),
     ] = None,
     **options: Any,
 ) -> None:
-    """Serve models over HTTP and gRPC: OpenAI's and Cohere's routes, and the Open Inference Protocol."""
+    """Serve models over HTTP and gRPC.
+
+    OpenAI's, Cohere's, Triton's and KServe's clients can call them. Open the server's address in a browser to
+    see their status. A SIZE may have a unit, as in 64MB or 2GiB.
+    """
     settings = make_settings(**options)
 
     from lowbit.api.server import run_server
@@ -37,7 +41,12 @@ def serve(
 
 def _parse_port(default: int | None, value: str | int) -> int | None:
     # Kubernetes sets LOWBIT_PORT=tcp://... in every pod beside a Service named lowbit.
-    return default if str(value).startswith("tcp://") else int(value)
+    if str(value).startswith("tcp://"):
+        return default
+    try:
+        return int(value)
+    except ValueError as error:
+        raise typer.BadParameter(f"{value!r} is not a port; give a number such as 8000.") from error
 
 
 def _parse_size(value: str | int) -> int:

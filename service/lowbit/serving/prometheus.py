@@ -19,7 +19,7 @@ _LABELS = ("model", "version")
 
 _HISTOGRAMS: dict[str, tuple[str, Callable[[ModelMetrics], Distribution]]] = {
     "request_duration_seconds": (
-        "From a successful request's head to its reply.",
+        "From a successful request's headers to its reply.",
         lambda m: m.request_seconds,
     ),
     "queue_duration_seconds": ("A request's wait for a worker.", lambda m: m.queue_seconds),
@@ -48,7 +48,9 @@ class _Collector(Collector):
 
         meaning = "Inference requests: success, or an error's code."
         requests = CounterMetricFamily("lowbit_requests", meaning, labels=(*_LABELS, "outcome"))
-        deaths = CounterMetricFamily("lowbit_worker_deaths", "Workers that died unasked.", labels=_LABELS)
+        deaths = CounterMetricFamily(
+            "lowbit_worker_deaths", "Workers that crashed or failed to load.", labels=_LABELS
+        )
         ready = GaugeMetricFamily("lowbit_model_ready", "1 if the version takes requests.", labels=_LABELS)
         for labels, model in models:
             for outcome, count in model.metrics.outcomes.items():

@@ -35,119 +35,160 @@ def _option(default: Any, meaning: str, least: float | None = None, shown: bool 
 
 @dataclass(frozen=True)
 class ServerSettings:
-    host: str = _option("127.0.0.1", "Address or name to listen on; :: is every IPv4 and IPv6 address.")
-    port: int = _option(8000, "Port to listen on; 0 picks a free one.", 0)
-    grpc_port: int | None = _option(None, "Port for gRPC, which is off without it; 0 picks a free one.", 0)
-    tls_cert_file: Path | None = _option(None, "A PEM certificate chain. With it, both ports take only TLS.")
+    host: str = _option(
+        "127.0.0.1", "The address or name to listen on. Use :: for every IPv4 and IPv6 address."
+    )
+    port: int = _option(8000, "The port for HTTP. 0 picks a free one.", 0)
+    grpc_port: int | None = _option(None, "Also serve gRPC, on this port. 0 picks a free one.", 0)
+    tls_cert_file: Path | None = _option(None, "Accept only TLS, with this PEM certificate chain.")
     tls_key_file: Path | None = _option(None, "The certificate's PEM private key, without a passphrase.")
     log_format: Literal["auto", "text", "json"] = _option(
-        "auto", "auto is text on a terminal and JSON elsewhere."
+        "auto", "The log's format. auto means text on a terminal, and JSON elsewhere."
     )
-    access_log: bool = _option(False, "Log every request, not only the server's own failures.")
+    access_log: bool = _option(
+        False, "Log every request. By default, only the server's own failures are logged."
+    )
     shutdown_delay_seconds: int = _option(
-        0, "After SIGTERM, go on accepting requests for this long with readiness off.", 0
+        0, "After SIGTERM, report not ready but keep accepting requests for this long.", 0
     )
-    drain_seconds: float = _option(25.0, "Time that accepted requests get at shutdown.", 0)
+    drain_seconds: float = _option(25.0, "How long accepted requests get to finish when the server stops.", 0)
 
 
 @dataclass(frozen=True)
 class RepositorySettings:
     paths: tuple[Path, ...] = ()
-    data_dir: Path = _option(Path("lowbit-data"), "Folder for all that the server writes.")
-    watch: bool = _option(False, "Follow changes in the served paths and the data folder, as replicas must.")
-    watch_seconds: float = _option(1.0, "How often --watch looks.", 0.05)
+    data_dir: Path = _option(
+        Path("lowbit-data"), "The folder for uploads, jobs and all else that the server writes."
+    )
+    watch: bool = _option(
+        False, "Pick up changes to the served paths and the data folder. Replicas need this."
+    )
+    watch_seconds: float = _option(1.0, "How often --watch checks for changes.", 0.05)
 
 
 @dataclass(frozen=True)
 class WorkerSettings:
     workers: int | None = _option(
-        None, "Workers for each version. Without it, pools grow and shrink in the CPU quota.", 1
+        None,
+        "How many worker processes run each model version. By default, the number follows the load, up to"
+        " the number of CPUs.",
+        1,
     )
     threads: int | None = _option(
         None,
-        "Threads in each worker. Without it, one; and without --workers too, a lone request"
-        " borrows idle CPUs.",
+        "How many threads each worker has. By default it has one, and unless --workers is set, borrows"
+        " more while the server is otherwise idle.",
         1,
     )
-    max_batch_size: int = _option(32, "Most rows joined into one run; 1 turns batching off.", 1)
-    batches_per_step: int = _option(4, "Most batches handed to a worker in one message.", 1)
+    max_batch_size: int = _option(
+        32, "The most rows to join into one batch. A larger request runs by itself. 1 turns batching off.", 1
+    )
+    batches_per_step: int = _option(4, "The most batches to hand to a worker at a time.", 1)
     idle_seconds: float = _option(60.0, "Stop a spare worker after this long without work.", 0.1)
     stuck_seconds: float = _option(
-        5.0, "Kill a worker that has run only for callers who timed out, this long past a deadline.", 0
+        5.0, "Replace a worker that is still busy this long after a deadline, if no caller waits for it.", 0
     )
-    load_timeout_seconds: float = _option(300.0, "Time that a worker gets to load and warm up.", 0)
+    load_timeout_seconds: float = _option(300.0, "How long a worker may take to load its model.", 0)
     max_worker_memory_bytes: Bytes | None = _option(
-        None, "Private memory that a worker may allocate. Without it, a share of the machine's.", 1
+        None,
+        "The most memory that a worker may use beside the shared weights. By default, the server divides"
+        " the available memory among its workers.",
+        1,
     )
 
 
 @dataclass(frozen=True)
 class JobSettings:
     jobs_db: str | None = _option(
-        None, "A postgresql:// URL. Without it, jobs are in SQLite in the data folder.", shown=False
+        None,
+        "Store jobs in the database at this postgresql:// URL. By default, they are stored in the data"
+        " folder.",
+        shown=False,
     )
     job_ttl_seconds: float = _option(86400.0, "Keep a finished job and its result this long.", 0.1)
-    job_timeout_seconds: float = _option(600.0, "Deadline for an inference job, once it is running.", 0.001)
+    job_timeout_seconds: float = _option(600.0, "How long an inference job may run.", 0.001)
     job_lease_seconds: float = _option(
-        10.0, "Run a job again when its server has been silent for this long.", 1
+        10.0, "Run a job again if the server that took it has been silent for this long.", 1
     )
-    max_jobs: int = _option(10000, "Unfinished jobs for each model; 0 turns jobs off.", 0)
-    max_jobs_bytes: Bytes = _option(4096 * _MIB, "Bytes of unfinished jobs for each model.", 1)
+    max_jobs: int = _option(10000, "The most unfinished jobs for each model. 0 turns jobs off.", 0)
+    max_jobs_bytes: Bytes = _option(
+        4096 * _MIB, "The most space that each model's unfinished jobs may take.", 1
+    )
     max_results_bytes: Bytes = _option(
-        4096 * _MIB, "Bytes of all finished jobs; past it, new jobs are refused.", 1
+        4096 * _MIB, "Refuse new jobs while the results of finished ones take this much space.", 1
     )
 
 
 @dataclass(frozen=True)
 class CompileLimits:
-    compile_timeout_seconds: float = _option(3600.0, "Deadline for a compile, once it is running.", 0.001)
+    compile_timeout_seconds: float = _option(3600.0, "How long a compile job may run.", 0.001)
     max_compile_memory_bytes: Bytes | None = _option(
-        None, "Private memory that a compile job may allocate. Without it, half of the machine's.", 1
+        None, "The most memory that a compile may use. By default, it is half of the available memory.", 1
     )
 
 
 @dataclass(frozen=True)
 class AccessSettings:
-    api_key: str | None = _option(None, "Key for calling models.", shown=False)
-    admin_key: str | None = _option(None, "Key for calling and changing models.", shown=False)
+    api_key: str | None = _option(
+        None,
+        "Require a key for calling models. Prefer the environment variable, which other users cannot see.",
+        shown=False,
+    )
+    admin_key: str | None = _option(
+        None,
+        "A key that can both call and change models. Without one, models can be changed only from this"
+        " machine, and only if there is no API key.",
+        shown=False,
+    )
     trusted_origins: str = _option(
-        "", "Comma-separated origins to accept beside the server's own, such as a proxy's."
+        "", "Web origins to accept besides the server's own, such as a proxy's. Separate them with commas."
     )
 
 
 @dataclass(frozen=True)
 class QueueLimits:
     request_timeout_seconds: float = _option(
-        60.0, "Deadline for inference; a request may ask for less.", 0.001
+        60.0, "How long a request may wait and run. A request may ask for less.", 0.001
     )
-    max_queue_requests: int = _option(512, "Requests in progress for each version.", 1)
-    max_queue_bytes: Bytes = _option(256 * _MIB, "Bytes of those requests.", 1)
+    max_queue_requests: int = _option(512, "The most requests in progress for each model version.", 1)
+    max_queue_bytes: Bytes = _option(
+        256 * _MIB, "The most memory that each model version's requests in progress may hold.", 1
+    )
 
 
 @dataclass(frozen=True)
 class ConnectionLimits:
-    header_timeout_seconds: float = _option(30.0, "Time that a client gets to send its headers.", 0.1)
+    header_timeout_seconds: float = _option(30.0, "How long a client may take to send its headers.", 0.1)
     keep_alive_seconds: int = _option(
-        75, "Time that a connection may idle between requests; keep it above a load balancer's.", 1
+        75, "How long a connection may be idle. Keep this above your load balancer's idle timeout.", 1
     )
-    max_connections: int = _option(10000, "Open connections; further ones get only health and metrics.", 1)
-    max_header_bytes: Bytes = _option(64 << 10, "Size of a request's path and headers.", 1024)
+    max_connections: int = _option(
+        10000, "The most open connections. Further ones can reach only health checks and metrics.", 1
+    )
+    max_header_bytes: Bytes = _option(64 << 10, "The largest size of a request's path and headers.", 1024)
 
 
 @dataclass(frozen=True)
 class RequestLimits:
     body_timeout_seconds: float = _option(
-        30.0, "Time that a client gets to send each MiB of a body, or to read any of a reply.", 0.001
+        30.0, "How long a client may take to send each MiB of a body, or pause while reading a reply.", 0.001
     )
-    max_body_bytes: Bytes = _option(64 * _MIB, "Size of a request body as sent.", 1)
-    max_upload_bytes: Bytes = _option(4096 * _MIB, "Size of an uploaded bundle, model or variable.", 1)
-    max_decompressed_bytes: Bytes = _option(64 * _MIB, "Size of a body once decompressed.", 1)
-    max_tensor_bytes: Bytes = _option(256 * _MIB, "Size of one input or output tensor.", 1)
-    max_tensor_rank: int = _option(16, "Dimensions of an input tensor.", 0)
-    max_json_depth: int = _option(64, "Nesting of arrays and objects in a body.", 4)
-    max_task_bytes: Bytes = _option(32 * _MIB, "Size of a body to embed, rerank or classify.", 1)
-    max_inputs: int = _option(2048, "Texts, documents or images in one such request.", 1)
-    truncate: bool = _option(False, "Cut a text past the model's limit, unless its request says otherwise.")
+    max_body_bytes: Bytes = _option(64 * _MIB, "The largest request body, as it is sent.", 1)
+    max_upload_bytes: Bytes = _option(4096 * _MIB, "The largest uploaded bundle, model or variable.", 1)
+    max_decompressed_bytes: Bytes = _option(
+        64 * _MIB, "The largest request body, once it is decompressed.", 1
+    )
+    max_tensor_bytes: Bytes = _option(256 * _MIB, "The largest input or output tensor.", 1)
+    max_tensor_rank: int = _option(16, "The most dimensions that an input tensor may have.", 0)
+    max_json_depth: int = _option(64, "How deeply arrays and objects may be nested in a request.", 4)
+    max_task_bytes: Bytes = _option(
+        32 * _MIB, "The largest body of a request to embed, rerank or classify.", 1
+    )
+    max_inputs: int = _option(2048, "The most texts or images in a request to embed, rerank or classify.", 1)
+    truncate: bool = _option(
+        False,
+        "Shorten a text that is too long for its model instead of refusing it. A request can override this.",
+    )
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,9 @@ def _read(image: bytes | str | Path, name: str) -> bytes:
             return base64.b64decode("".join(data.split()), validate=True)
     except ValueError:
         pass
-    raise InvalidInputError(f"{name} is not valid base64; write data:image/jpeg;base64, and then the file.")
+    raise InvalidInputError(
+        f"{name} is not valid base64; write data:image/jpeg;base64,DATA with the file in base64 as DATA."
+    )
 
 
 def _decode(data: bytes, name: str) -> Image.Image:

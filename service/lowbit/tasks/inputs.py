@@ -39,7 +39,7 @@ def require_task(task: TaskSpec | None, kind: TaskKind, model: str = "The model"
     if task is None:
         raise InvalidInputError(
             f"{model} takes only tensors; to {kind} with it, compile it from hf://OWNER/REPO or a folder in"
-            " the hub's layout, so that the bundle holds its tokenizer or image recipe."
+            " the hub's layout, so that the bundle holds its tokenizer or image preprocessing."
         )
     if task.kind != kind:
         raise InvalidInputError(f"{model} is made to {task.kind}, not to {kind}; use another model.")

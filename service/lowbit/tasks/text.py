@@ -72,7 +72,8 @@ class TextEncoder:
             if count > limit and not inputs.truncate:
                 raise InvalidInputError(
                     f"{inputs.name(index)} has {count} tokens, and the model's limit is {limit}; shorten it,"
-                    " or have it cut: set truncate to true in the request, or serve with --truncate."
+                    " or keep only its start by setting truncate to true in the request or --truncate on the"
+                    " server."
                 )
             if not count:
                 raise InvalidInputError(f"{inputs.name(index)} has no tokens; this model needs some text.")

@@ -60,7 +60,7 @@ def _source(order: CompileOrder) -> str | Path:
     if order.weights_path is None or len({entry.value for entry in locations}) != 1:
         raise ModelError(
             f"Tensor {external[0].name!r} is in another file, which an uploaded model may not read; save all"
-            " its weights in one such file and send that too, as -F weights=@model.onnx.data."
+            " the model's external data in one file and upload that too, as -F weights=@model.onnx.data."
         )
     folder, weights = Path(tempfile.mkdtemp()), Path(order.weights_path)  # in the scratch folder
     (folder / weights.name).symlink_to(weights)

@@ -137,7 +137,10 @@ def one_input(raw=(), **tensor):
     [
         (one_input([bytes(11)]), "takes 12 bytes"),
         (one_input([bytes(12)] * 2), "has 2 entries"),
-        (one_input([bytes(12)], contents={"fp32_contents": [1, 2, 3]}), "one way or the other"),
+        (
+            one_input([bytes(12)], contents={"fp32_contents": [1, 2, 3]}),
+            "either in its contents or in raw_input_contents",
+        ),
         (one_input(), "needs 3 values in fp32_contents, but it has no values"),
         (one_input(contents={"fp32_contents": [1, 2]}), "2 in fp32_contents"),
         (one_input(contents={"fp32_contents": [1, 2, 3], "int_contents": [1]}), "1 in int_contents"),

@@ -128,7 +128,7 @@ def test_binary_tensors_at_any_alignment(server, padding):
 def test_binary_sizes_must_add_up(server):
     body, headers = binary_request({"x": X})
     server.post("scale", body[:-1], headers).expect(400, "invalid_input", "23 bytes are left")
-    server.post("scale", body + b"\0", headers).expect(400, "invalid_input", "no input claims")
+    server.post("scale", body + b"\0", headers).expect(400, "invalid_input", "left over after its inputs")
     server.post("scale", body.replace(b"[2, 3]", b"[1, 3]"), headers).expect(400, "invalid_input", "12 bytes")
     for length in ("0", "-1", "many", str(len(body) + 1)):
         answer = server.post("scale", body, {"Inference-Header-Content-Length": length})

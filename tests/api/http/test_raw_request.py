@@ -40,7 +40,12 @@ def test_for_a_string_input_the_body_is_one_string():
 
 @pytest.mark.parametrize(
     ("stated", "size_bytes", "phrase"),
-    [(("n", 3), 16, "16 bytes"), (("n",), 5, "5 bytes"), (("n", "m"), 24, "settle"), (None, 4, "settle")],
+    [
+        (("n", 3), 16, "16 bytes"),
+        (("n",), 5, "5 bytes"),
+        (("n", "m"), 24, "does not determine"),
+        (None, 4, "does not determine"),
+    ],
 )
 def test_a_length_that_gives_no_shape_or_several_is_refused(stated, size_bytes, phrase):
     with pytest.raises(InvalidInputError, match=phrase):

@@ -65,7 +65,7 @@ def read_header(
     if len(request.raw_input_contents) != expected:
         raise InvalidInputError(
             f"raw_input_contents has {len(request.raw_input_contents)} entries, and {expected} inputs have no"
-            " contents; send each input in one way or the other."
+            " contents; send each input either in its contents or in raw_input_contents."
         )
     outputs: dict[str, None] = {}
     for entry in _bounded(request.outputs, "outputs"):

@@ -86,7 +86,8 @@ class Connection(HttpToolsProtocol):
         super().on_body(body)
 
     def send_400_response(self, msg: str) -> None:
-        self._refuse(self._refusal or InvalidInputError("The request is not valid HTTP/1.1; use http://."))
+        message = "The request is not valid HTTP/1.1; check for https:// or gRPC sent to a plain HTTP port."
+        self._refuse(self._refusal or InvalidInputError(message))
 
     async def _answer_only_probes(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["path"] in _PROBES:

@@ -143,7 +143,5 @@ def _feeds(
         recipes[spec.name] = msgspec.structs.replace(recipe, shape=shape)
     check_shapes(specs, {name: recipe.shape for name, recipe in recipes.items()})
     if sum(math.prod(recipe.shape) for recipe in recipes.values()) > MOST_SYNTHETIC_VALUES:
-        raise InvalidInputError(
-            "The inputs are too large to make up; together they hold at most 2^27 values."
-        )
+        raise InvalidInputError("The test inputs would hold over 2^27 values; give a smaller --input-shape.")
     return make_inputs(specs, recipes)

@@ -123,12 +123,14 @@ def _check_options(options: dict[str, Any], upload: Path) -> None:
     except LowbitError:
         raise
     except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InvalidInputError(f"An option has the wrong form ({error}); see lowbit.compile.") from None
+        raise InvalidInputError(
+            f"An option has the wrong form ({error}); options are the keywords of lowbit.compile in Python."
+        ) from None
     chosen_passes(parsed)
     if parsed.limits and not (upload / CALIBRATION_FILE).exists():
         raise InvalidInputError(
             f"{next(iter(parsed.limits))} needs data on which to measure the error;"
-            " add the field calibration."
+            " upload samples in the form field calibration."
         )
 
 

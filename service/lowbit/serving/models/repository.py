@@ -150,8 +150,8 @@ class Repository:
             file = _version_of(listing, version)
             if not file.uploaded:
                 raise ConflictError(
-                    f"Version {version} of {name!r} comes from a served path, which lowbit never changes;"
-                    " unload it, or delete the file yourself."
+                    f"Version {version} of {name!r} was not uploaded but comes from a served path, which"
+                    " lowbit never changes; unload it, or delete the file yourself."
                 )
             _refuse_if_pinned(listing, version)
             await asyncio.to_thread(self._store.remove, file.source)

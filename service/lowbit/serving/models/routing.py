@@ -82,8 +82,8 @@ class RoutingTable:
                 return NotReadyError(f"Model {name!r} version {failed_version} failed to load: {reason}")
         if name in self._routes and wanted is None:
             return NotFoundError(
-                f"Model {name!r} has only the staged versions {sorted(self._routes[name])}; call one by its"
-                " number, or load it by its number to make it the default."
+                f"Model {name!r} has only the staged versions {sorted(self._routes[name])}; name one in the"
+                " request, as in /versions/N, or load one by its number to make it the default."
             )
         if name in self._routes:
             return NotFoundError(

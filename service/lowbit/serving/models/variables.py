@@ -31,8 +31,8 @@ class ModelVariables:
     def spec(self, name: str) -> VariableSpec:
         if name not in self.specs:
             raise NotFoundError(
-                f"The model has no variable {name!r}; it has {list(self.specs)}, and compiling with"
-                " --variable adds others."
+                f"The model has no variable {name!r}; it has {list(self.specs)}. To make a weight a"
+                " variable, compile the model with --variable NAME."
             )
         return self.specs[name]
 

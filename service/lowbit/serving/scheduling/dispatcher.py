@@ -142,7 +142,9 @@ class Dispatcher:
             if request.deaths < 2:
                 self._batcher.retry(request)
             else:
-                message = "This request killed a worker twice, perhaps for lack of memory; check its inputs."
+                message = (
+                    "Two workers died running this request, perhaps for lack of memory; check its inputs."
+                )
                 _fail(request, WorkerCrashError(message))
         self._dispatch()
 

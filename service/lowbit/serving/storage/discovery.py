@@ -53,7 +53,8 @@ def discover(paths: Iterable[Path]) -> list[Source]:
                     )
         except OSError as error:
             raise InvalidInputError(
-                f"Cannot read {error.filename}: {error.strerror}; pass a bundle or a folder of bundles."
+                f"Cannot read {error.filename}: {error.strerror}; pass a bundle, a folder of bundles, or"
+                " hf://OWNER/REPO for a model on the hub."
             ) from error
     return list(found.values())
 

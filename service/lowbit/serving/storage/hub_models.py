@@ -33,6 +33,8 @@ def _check(given: str) -> Path | hub.HubName:
             check_model_name(part)
         return name
     path = Path(given)
+    if given.startswith(("http://", "https://", hub.SCHEME)) and not given.endswith(".onnx"):
+        raise InvalidInputError(f"{given} does not name a model on the hub; write hf://OWNER/REPO.")
     is_source = (path / "config.json").is_file() and not any(path.rglob("*.lowbit"))
     if is_source or given.startswith(hub.SCHEME):
         raise InvalidInputError(

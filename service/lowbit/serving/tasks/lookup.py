@@ -40,7 +40,9 @@ def find_model(
     if len(matches) == 1:
         return registry.resolve(matches[0].name, version)
     if matches:
-        raise InvalidInputError(f"Several models could be meant; set model to one of {_names(matches)}.")
+        raise InvalidInputError(
+            f"The server has several models that fit; set model to one of {_names(matches)}."
+        )
     loading = {each for each, _ in registry.loading}
     if loading and (name is None or name.rpartition("/")[2] in loading):
         raise NotReadyError("The server is still loading its models; retry shortly.")

@@ -134,8 +134,8 @@ class TensorQueue:
                     await exchange.wait(granted)
             except TimeoutError:
                 raise DeadlineError(
-                    f"The request waited {self._timeout_seconds:g} s behind other tensors; retry it, or raise"
-                    " --request-timeout-seconds."
+                    f"The request waited {self._timeout_seconds:g} s behind other requests; retry it, or"
+                    " raise --request-timeout-seconds."
                 ) from None
             yield
         finally:

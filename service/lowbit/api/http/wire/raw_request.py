@@ -35,7 +35,9 @@ def _shape_for(spec: TensorSpec, batched: bool, values: float, found: str) -> tu
     if batched and sizes.count(None) > 1 and sizes[0] is None:
         sizes[0] = 1
     if spec.shape is None or sizes.count(None) > 1:
-        raise _refusal(f"its length does not settle the shape {describe_shape(spec)} of input {spec.name!r}")
+        raise _refusal(
+            f"its length does not determine the shape {describe_shape(spec)} of input {spec.name!r}"
+        )
     free = int(values // (math.prod(size for size in sizes if size is not None) or 1))
     shape = tuple(free if size is None else size for size in sizes)
     if math.prod(shape) != values:

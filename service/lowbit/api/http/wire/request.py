@@ -95,7 +95,7 @@ def parse_envelope(body: bytes | bytearray, json_bytes: int, limits: RequestLimi
             rest = rest[len(found.data) :]
     if rest:
         raise InvalidInputError(
-            f"The body has {len(rest)} bytes that no input claims; check each binary_data_size."
+            f"The body has {len(rest)} bytes left over after its inputs; check each binary_data_size."
         )
 
     parameters = _field(raw.parameters, _PARAMETERS, "parameters") or {}

@@ -75,5 +75,8 @@ def _checked_url(url: str) -> str:
             " special characters percent-encoded, or leave it out for SQLite."
         )
     if importlib.util.find_spec("psycopg") is None:
-        raise InvalidInputError("--jobs-db needs the driver psycopg; install lowbit with its postgres extra.")
+        raise InvalidInputError(
+            "--jobs-db needs the driver psycopg; install lowbit with its postgres extra, as in"
+            " `pip install '.[postgres]'`."
+        )
     return url

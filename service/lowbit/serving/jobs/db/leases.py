@@ -34,7 +34,7 @@ _CRASHING = Outcome(
 _STRANDED = Outcome(
     "failed",
     error_code=ConflictError.code,
-    error_message="No server can run the weights that this job was sent to any more; submit it again.",
+    error_message="No server can load the model version that this job was sent to; submit it again.",
 )
 
 

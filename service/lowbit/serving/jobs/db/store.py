@@ -50,7 +50,10 @@ class JobStore:
         with self.database.reading() as connection:
             if not (result := read_pieces(connection, [job.number])[job.number]):
                 self._find(connection, job.id)  # it may have just expired
-                raise NotFoundError("The job's result has been deleted; submit it again under a new key.")
+                raise NotFoundError(
+                    "The job's result has been deleted; submit the job again, with a new Idempotency-Key if"
+                    " it had one."
+                )
             return result
 
     def delete_result(self, job: Job) -> None:
