@@ -39,7 +39,7 @@ def append_steps(
             x, _ = graph.linear(x, Weights(repository, step.folder), "linear", None, step.bias)
             x = graph.add(step.activation, x)
         elif isinstance(step, Normalize):
-            length = graph.add("Sqrt", graph.along("ReduceSum", graph.add("Mul", x, x), [1]))
+            length = graph.add("Sqrt", graph.along("Unsqueeze", _sum(graph, graph.add("Mul", x, x)), [1]))
             x = graph.add("Div", x, graph.add("Max", length, 1e-12))
         elif isinstance(step, Truncate):
             x = graph.add("Slice", x, [0], [step.width], [1])
@@ -60,6 +60,11 @@ def _pool(graph: GraphWriter, x: ir.Value, mask: ir.Value, mode: str, starts_at_
     elif mode == "weightedmean":
         real = graph.along("Unsqueeze", graph.cast(graph.token_input("attention_mask")), [2])
         weights = graph.add("Mul", mask, graph.add("CumSum", real, 1))
-    total = graph.along("ReduceSum", graph.add("Mul", x, weights), [1], keepdims=0)
+    total = _sum(graph, graph.add("Mul", x, weights))
     count = graph.add("Max", graph.along("ReduceSum", weights, [1], keepdims=0), _LEAST_COUNT)
     return graph.add("Div", total, graph.add("Sqrt", count) if mode == "mean_sqrt_len_tokens" else count)
+
+
+def _sum(graph: GraphWriter, x: ir.Value) -> ir.Value:
+    """Adds along axis 1, in order. ReduceSum picks its order by shape, so a batch would change last bits."""
+    return graph.add("Gather", graph.add("CumSum", x, 1), -1, axis=1)
