@@ -12,6 +12,9 @@ SLOW := LOWBIT_TEST_DATA=$(DATA) $(BIN)/pytest -m slow $(ARGS)
 BUILT_FROM := pyproject.toml service/lowbit/kernels/CMakeLists.txt $(shell find service/lowbit/kernels/native -type f)
 MEASURE := --models build/models $(if $(DATA),--data $(DATA)) $(ARGS)
 
+# The tests start hundreds of processes, each of which would otherwise compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := run
 .PHONY: run install protos lint test test-slow test-postgres test-browser test-models test-install test-native \
 	test-lowest test-deploy conformance soak accuracy bench-prepare bench bench-serving bench-grpc bench-overload bench-request-path clean

@@ -20,7 +20,7 @@ from lowbit.workers.executor import Executor
 from lowbit.workers.messages import Batch, Load, OutOfMemory, Step
 from lowbit.workers.tasks import answer_pieces
 from support import bundles
-from support.repositories import ImageModel, image_file
+from support.repositories import ImageModel, image_file, random_pixels
 from support.server import Server, binary_request, form, wait_for
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the limits")
@@ -124,9 +124,9 @@ def test_decoding_an_image_is_bounded_as_a_run_is(small):
         return image_file(Image.new("P", (side, side)), transparency=0)
 
     white = classify(image_file(Image.new("RGB", (8, 8), "white"))).ok()
-    assert classify(transparent(4500)).ok() == white
     classify(transparent(8000)).expect(400, "invalid_input", "out of memory", "537 MB")
-    classify(transparent(100)[:-20]).expect(400, "invalid_input", "cut short")
+    assert classify(transparent(4500)).ok() == white
+    classify(image_file(random_pixels(0))[:150]).expect(400, "invalid_input", "cut short")
     wait_for(lambda: resident_mib(small) < 30)
 
 

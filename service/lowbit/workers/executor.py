@@ -88,7 +88,9 @@ class Executor:
             members = answer_pieces(model, run, batch.pieces)
         finally:
             self._memory.lift()
-        if self._takes_images and not all(isinstance(each, dict) for each in members):
+        if self._takes_images and all(isinstance(each, dict) for each in members):
+            self.release_memory(step.keep_bytes)
+        elif self._takes_images:
             self.release_memory()
             if not step.large:  # some decoders report lack of memory as a damaged file
                 members = [OutOfMemory() if isinstance(each, Failure) else each for each in members]
