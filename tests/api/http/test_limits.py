@@ -3,6 +3,7 @@
 import gzip
 import json
 import sys
+import time
 
 import numpy as np
 import psutil
@@ -61,6 +62,15 @@ def test_a_declared_gigabyte_is_refused_before_it_is_sent(tight):
 def test_a_client_that_sends_everything_first_still_sees_the_refusal(tight):
     tight.post("scale", bytes(20 << 20)).expect(413, "too_large", "--max-body-bytes")
     tight.post("scale", iter([bytes(1 << 20)] * 20)).expect(413, "too_large", "--max-body-bytes")
+
+
+def test_a_client_on_a_slow_link_still_sees_the_refusal(tight):
+    def slowly():
+        for _ in range(20):
+            yield bytes(1 << 20)
+            time.sleep(0.15)
+
+    tight.post("scale", slowly()).expect(413, "too_large", "--max-body-bytes")
 
 
 def test_a_body_that_expands_too_far(tight):

@@ -16,7 +16,8 @@ from lowbit.api.protocol.request_log import describe, reported_as
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving import errors
 
-_LINGER_SECONDS = 1.0
+_LINGER_SECONDS = 30.0
+_LINGER_IDLE_SECONDS = 2.0
 _OPENAI_PATH = re.compile(r"/v1/(?!rerank$|classify$)")
 _OPENAI_TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 
@@ -58,7 +59,7 @@ _HEADERS = {
 
 
 class _ClosingReply(Response):
-    """An error reply that closes the connection, after discarding the unread body for a moment.
+    """An error reply that closes the connection, after discarding the unread body while it keeps coming.
 
     Closing at once would reset the connection under a client that reads only when it has sent everything.
     """
@@ -69,7 +70,7 @@ class _ClosingReply(Response):
         await send({"type": "http.response.body", "body": self.body, "more_body": True})
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LINGER_SECONDS):
-                while (await receive()).get("more_body"):
+                while (await asyncio.wait_for(receive(), _LINGER_IDLE_SECONDS)).get("more_body"):
                     pass
         await send({"type": "http.response.body"})
 
