@@ -105,6 +105,7 @@ def test_errors_name_the_cause_and_write_nothing(cli, line, phrase):
 
 def test_a_hub_name_without_its_prefix_gets_a_hint(cli):
     assert "hf://OWNER/REPO" in cli("serve owner/model", succeeds=False).err
+    assert "hf://OWNER/REPO" in cli("compile owner/model -o m.lowbit", succeeds=False).err
 
 
 def test_the_list_of_commands_cuts_no_summary_short(cli):

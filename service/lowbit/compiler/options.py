@@ -127,56 +127,63 @@ class Options:
         _one_of(None, *PRECISIONS),
         str,
         "|".join(reversed(PRECISIONS)),
-        f"How weights are stored: {DEFAULT_PRECISION}, {TASK_PRECISION} for a text or image model, or with"
-        f" a limit on accuracy {PRECISIONS[0]} upwards.",
+        f"How weights are stored. The default is {DEFAULT_PRECISION} for an ONNX file, and {TASK_PRECISION}"
+        f" for a text or image model. With an accuracy limit, the search starts from {PRECISIONS[0]}.",
     )
     fp8_format: str | None = _option(
         lambda _, name: None if name is None else fp8_format(name).name,
         str,
         "FORMAT",
-        "{} (the default), {}, {} or {}.".format(*FP8_FORMATS),
+        "The format of fp8 weights: {} (the default), {}, {} or {}.".format(*FP8_FORMATS),
     )
     group_size: int = _option(
         _one_of(*GROUP_SIZES),
         int,
         "|".join(map(str, GROUP_SIZES)),
-        "int4 weights that share a scale.",
+        "How many int4 weights share a scale and bias.",
         DEFAULT_GROUP_SIZE,
     )
     activations: str | None = _option(
-        _one_of(None, "fp8"), str, "fp8", "Also round the inputs of Conv, MatMul and Gemm to fp8."
+        _one_of(None, "fp8"),
+        str,
+        "fp8",
+        "Simulate an fp8 accelerator, by also rounding the inputs of Conv, MatMul and Gemm to fp8.",
     )
     exact: bool = _option(
         _one_of(False, True),
         bool,
         None,
-        "fp32 arithmetic on the decoded weights: no integer fast paths.",
+        "Multiply in fp32, which is slower than the usual integer arithmetic.",
         False,
     )
     max_error: float | None = _option(
         _relative_error,
         float,
         "E",
-        "Widen layers until each output's relative error is at most E. Needs --calibration.",
+        "Find the smallest bundle whose outputs have a relative error of at most E, such as 0.03. Needs"
+        " --calibration.",
     )
     min_agreement: float | None = _option(
         _fraction(0.99),
         float,
         "A",
-        "Widen layers until the top class is the source's this often. Needs --calibration.",
+        "Find the smallest bundle that picks the same class as the source for this share of the samples,"
+        " such as 0.99. Needs --calibration.",
     )
     min_cosine: float | None = _option(
         _fraction(0.999),
         float,
         "C",
-        "Widen layers until each output's mean cosine to the source's is at least C. Needs --calibration.",
+        "Find the smallest bundle whose outputs have a mean cosine similarity of at least C to the"
+        " source's, such as 0.999. Needs --calibration.",
     )
     calibration: str | None = _option(
         _calibration,
         str,
         f"DATA|{NO_CALIBRATION}",
-        "Sample inputs: an .npz with an array for each input, an .npy, or a folder. By default they are"
-        f" synthetic. With {NO_CALIBRATION}, weights are rounded to nearest and no layer is widened.",
+        "Sample inputs to fit the rounding to, in place of synthetic ones: an .npz or .npy file, a folder"
+        f" of those, a text file, or a folder of images. '{NO_CALIBRATION}' turns calibration and widening"
+        " off.",
     )
     """Data is not an option's value, since a compile job takes it as a file."""
     task: str | None = _option(
@@ -189,17 +196,33 @@ class Options:
         _one_of(None, "mean", "cls", "last"),
         str,
         "mean|cls|last",
-        "How tokens become one vector, if the repository does not say.",
+        "How to make one vector for each text or image, if the repository does not say.",
     )
-    keep: tuple[str, ...] = _option(_names, list[str], "GLOB", "Leave matching nodes or weights in fp32.")
+    keep: tuple[str, ...] = _option(
+        _names,
+        list[str],
+        "GLOB",
+        "Do not compress the weights whose own name or node's name matches. Can be repeated.",
+    )
     variable: Mapping[str, Placement] = _option(
-        _variables, list[str], "NAME[=PLACEMENT]", "A weight that can be read and replaced while serving."
+        _variables,
+        list[str],
+        "NAME[=PLACEMENT]",
+        "Let a server read and replace this weight. PLACEMENT is sharded (the default), replicated,"
+        " remote or remote_sharded. Can be repeated.",
     )
     input_shape: Mapping[str, tuple[int, ...]] = _option(
-        _input_shapes, list[str], "NAME=1,3,224,224", "Fix an input's shape; -1 leaves a size free."
+        _input_shapes,
+        list[str],
+        "NAME=1,3,224,224",
+        "Fix an input's shape. -1 leaves a size as it is. Can be repeated.",
     )
-    passes: tuple[str, ...] = _option(_names, list[str], "NAME", "Also run an opt-in pass.")
-    skip_pass: tuple[str, ...] = _option(_names, list[str], "NAME", "Leave a pass out.")
+    passes: tuple[str, ...] = _option(
+        _names, list[str], "NAME", "Also run this graph rewrite, such as int64_to_int32. Can be repeated."
+    )
+    skip_pass: tuple[str, ...] = _option(
+        _names, list[str], "NAME", "Leave out this graph rewrite, such as constant_folding. Can be repeated."
+    )
 
     def __post_init__(self) -> None:
         parsed = {f.name: f.metadata["parse"](f.name, getattr(self, f.name)) for f in fields(self)}

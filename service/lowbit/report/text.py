@@ -42,8 +42,8 @@ def _describe_samples(report: Report) -> str:
     if report.measured_on == "nothing":
         return "The error was not measured."
     limits = {
-        "The floor was an error of {:g}.": report.floor,
-        "The budget was {:g}.": report.max_error,
+        "The largest error allowed (the floor) was {:g}.": report.floor,
+        "The largest error allowed was {:g}.": report.max_error,
         "The least agreement allowed was {:g}.": report.min_agreement,
         "The least cosine allowed was {:g}.": report.min_cosine,
     }
@@ -55,7 +55,7 @@ def _describe_samples(report: Report) -> str:
     return " ".join(
         [
             f"Measured against the source model on {report.samples} MADE-UP inputs{kind}.",
-            *["Rounding was fitted to others."] * report.calibrated,
+            *["The rounding was fitted to other such inputs."] * report.calibrated,
             *stated,
             "Pass --calibration, or run lowbit eval, for figures on your own data.",
         ]

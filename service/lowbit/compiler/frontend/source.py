@@ -50,7 +50,8 @@ def load_source(source: SourceLike) -> Source:
         return _convert(_parse(path), path, lambda location: hub.download(address, location))
     if address.startswith(("http://", "https://")):
         raise ModelError(
-            "The source is a web address; download the file, or write hf://OWNER/REPO/PATH.onnx."
+            "The source is a web address; download the file, or write hf://OWNER/REPO or"
+            " hf://OWNER/REPO/PATH.onnx."
         )
     path = user_path(source)
     return _convert(_parse(path), path, lambda location: _beside(path, location))
@@ -70,7 +71,10 @@ def _parse(path: Path) -> onnx.ModelProto:
     try:
         data = path.read_bytes()
     except OSError as error:
-        raise ModelError(f"Cannot read the model {path}: {error.strerror}.") from error
+        raise ModelError(
+            f"Cannot read the model {path}: {error.strerror}; pass an .onnx file, a model's folder or"
+            " hf://OWNER/REPO."
+        ) from error
     for start, explanation in _LOOKALIKES.items():
         if data.startswith(start):
             raise ModelError(f"{path.name} {explanation}.")

@@ -46,15 +46,17 @@ class Limits:
             if self.max_error is not None and each.relative_error is not None:
                 greatest = each.greatest_relative_error or 0.0
                 excess = _ratio(max(each.relative_error, greatest / _ALLOWED_EXCESS), self.max_error)
-                finding = f"the error is {each.relative_error:.3g}, and may be {greatest:.3g}"
+                finding = f"the error is {each.relative_error:.3g}, and may be as high as {greatest:.3g}"
                 yield Check("max_error", each.name, excess, finding)
             if self.min_agreement is not None and each.least_agreement is not None:
                 excess = _ratio(1 - each.least_agreement, 1 - self.min_agreement)
-                finding = f"the agreement is {each.agreement:.2%}, and may be {each.least_agreement:.2%}"
+                finding = (
+                    f"the agreement is {each.agreement:.2%}, and may be as low as {each.least_agreement:.2%}"
+                )
                 yield Check("min_agreement", each.name, excess, finding)
             if self.min_cosine is not None and each.least_cosine is not None:
                 excess = math.sqrt(_ratio(1 - each.least_cosine, 1 - self.min_cosine))
-                finding = f"the cosine is {each.cosine:.6f}, and may be {each.least_cosine:.6f}"
+                finding = f"the cosine is {each.cosine:.6f}, and may be as low as {each.least_cosine:.6f}"
                 yield Check("min_cosine", each.name, excess, finding)
 
     def excess(self, outputs: Sequence[OutputReport]) -> float:

@@ -170,11 +170,11 @@ def test_what_cannot_be_imported_is_refused_with_the_reason(change, options, mes
 
 
 def test_other_kinds_of_model_are_refused_with_the_way_forward(tmp_path, compiled):
-    with pytest.raises(lowbit.LowbitError, match=r"is a BertForTokenClassification.*tensor routes"):
+    with pytest.raises(lowbit.LowbitError, match=r"is a BertForTokenClassification.*call it with tensors"):
         compiled(TextModel(tmp_path / "a", architectures=["BertForTokenClassification"]))
     with pytest.raises(lowbit.LowbitError, match="gives 3 scores for a pair"):
         compiled(TextModel(tmp_path / "b", labels=("x", "y", "z")), task="rerank")
-    with pytest.raises(lowbit.LowbitError, match=r"NewImageProcessor.*tensor routes"):
+    with pytest.raises(lowbit.LowbitError, match=r"NewImageProcessor.*call it with tensors"):
         compiled(ImageModel(tmp_path / "c", image_processor_type="NewImageProcessor"))
     with pytest.raises(lowbit.LowbitError, match="and not an ONNX file"):
         lowbit.compile(tmp_path / "c/model.onnx", tmp_path / "out.lowbit", task="classify")

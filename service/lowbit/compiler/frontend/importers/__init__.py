@@ -18,8 +18,8 @@ def read_source(source: SourceLike, task: str | None = None, pooling: str | None
         return import_model(repository, task, pooling)
     if task or pooling:
         raise InvalidInputError(
-            "task and pooling need the model's tokenizer or image recipe; pass hf://OWNER/REPO or a folder in"
-            " the hub's layout, and not an ONNX file."
+            "task and pooling need the model's tokenizer or image preprocessing; pass hf://OWNER/REPO or a"
+            " folder in the hub's layout, and not an ONNX file."
         )
     return load_source(source)
 

@@ -22,7 +22,7 @@ _EMBEDDERS = ("Model", "ForMaskedLM", "ForPreTraining", "ForMaskedImageModeling"
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt", "vocab.json")
 _POOLING_MODES = {"mean": "mean", "cls": "cls", "last": "lasttoken"}
 _NO_LIMIT = 1 << 24  # transformers writes 1e30
-_PLAIN_TENSORS = "export it to ONNX, compile that file, and use the tensor routes"
+_PLAIN_TENSORS = "export it to ONNX, compile that file, and call it with tensors"
 
 
 @dataclass(frozen=True)

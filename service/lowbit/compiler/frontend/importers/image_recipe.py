@@ -111,5 +111,5 @@ def _checked(**fields: Any) -> ImageRecipe:
 def _unsupported(repository: Repository, what: str) -> ModelError:
     return ModelError(
         f"{repository.name} {what}, which lowbit does not implement; export the model to ONNX, compile that"
-        " file, and use the tensor routes."
+        " file, and call it with tensors."
     )

@@ -105,7 +105,7 @@ def _try_out(repository: Repository, model: ir.Model, task: Task) -> int:
     if not ({"input_ids"} <= set(names) <= set(TOKEN_INPUTS) if task.spec.text else len(names) == 1):
         raise ModelError(
             f"The graph of {repository.name} takes {names}, which lowbit cannot make from text or an image;"
-            " compile its ONNX file itself, and use the tensor routes."
+            " compile its ONNX file itself, and call it with tensors."
         )
     if task.spec.text:
         rows = smallest_table(model.graph.inputs[names.index("input_ids")])
@@ -130,6 +130,6 @@ def _try_out(repository: Repository, model: ir.Model, task: Task) -> int:
     if answer.ndim != 2:
         raise ModelError(
             f"{repository.name} answers with {answer.ndim} axes, where one row for each input is needed;"
-            " compile it from an ONNX file, and use the tensor routes."
+            " compile it from an ONNX file, and call it with tensors."
         )
     return int(answer.shape[1])

@@ -173,5 +173,5 @@ def _pooling(repository: Repository, config: dict[str, Any]) -> Pooling:
 def _unsupported(repository: Repository, what: str) -> ModelError:
     return ModelError(
         f"{repository.name} uses {what}, which lowbit does not implement; export the whole model to ONNX,"
-        " compile that file, and use the tensor routes."
+        " compile that file, and call it with tensors."
     )
