@@ -12,6 +12,7 @@ A transport only reads its own wire format between the steps:
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -26,6 +27,7 @@ from lowbit.serving.errors import InternalError
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.scheduling.admission import Ticket
 from lowbit.serving.scheduling.batcher import Request
+from lowbit.serving.scheduling.job_clock import JobClock
 from lowbit.serving.telemetry import tracing
 from lowbit.serving.telemetry.metrics import SUCCESS
 from lowbit.serving.telemetry.stages import spans_of
@@ -53,6 +55,7 @@ class Inference:
         self.outputs = model.output_names
         self.timeout_seconds = timeout_seconds
         self._background = background
+        self._clock: JobClock | None = None
         self._ticket: Ticket | None = None
         self._request: Request | None = None
         self._started = time.monotonic()
@@ -152,7 +155,10 @@ class Inference:
     def _submit(self, request: Request) -> Request:
         if self.model.variables.specs:
             self._request = request
-        if not self._background:
+        if self._background:
+            request.deadline = math.inf
+            request.clock = self._clock = self._clock or JobClock(self.timeout_seconds)
+        else:
             self._requests.append(request)
         if (tracer := tracing.tracer) is not None:
             request.reply.add_done_callback(lambda _: tracer.add_stages(spans_of(request, time.monotonic())))

@@ -152,6 +152,16 @@ def test_a_version_finishes_its_jobs_before_it_is_unloaded(server, resume):
     server.change("lookup", "load").ok()
 
 
+def test_waiting_behind_other_work_does_not_use_up_a_jobs_time(server, resume):
+    ahead = server.submit("lookup", lookup_feeds(1)).ok(202)
+    job = server.submit("lookup", lookup_feeds(2), parameters={"timeout": 1_000_000}).ok(202)
+    wait_for(lambda: server.metric("lowbit_queued_requests", model="lookup") == 1)
+    later = server.infer("lookup", lookup_feeds(3), parameters={"timeout": 1_100_000})
+    later.expect(504, "deadline_exceeded")  # so the job has now waited for longer than its timeout
+    resume()
+    assert (server.result(ahead)["y"], server.result(job)["y"]) == (TABLE[1], TABLE[2])
+
+
 def test_a_deadline(server):
     body = envelope(lookup_feeds(1, FOREVER), parameters={"timeout": 50_000})
     job = server.call("POST", "/v2/models/lookup/jobs", body).ok(202)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import islice, takewhile
 
 from lowbit.runtime.batching import Batching, Tensors
+from lowbit.serving.scheduling.job_clock import JobClock
 from lowbit.tasks.inputs import Inputs
 
 BACKGROUND_TURN_EVERY = 8
@@ -30,6 +31,8 @@ class Request:
     background: bool = False
     piece: Inputs | None = None
     """Raw inputs, in place of feeds. Their request arrives with its group, rows and tokens."""
+    clock: JobClock | None = None
+    """Shared by a job's requests, which have no deadline until it is up."""
     group: Hashable | None = None
     """Requests of one group can share a batch; None runs alone."""
     rows: int = 1

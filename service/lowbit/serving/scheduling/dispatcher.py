@@ -47,6 +47,11 @@ class _Assignment:
     def requests(self) -> Iterator[Request]:
         return chain.from_iterable(self.batches)
 
+    def count_job_time(self, now: float) -> None:
+        for request in self.requests():
+            if request.clock:
+                request.clock.count(self.next_started_at, now)
+
 
 @dataclass(frozen=True)
 class Host:
@@ -120,6 +125,8 @@ class Dispatcher:
     def on_results(self, worker: Worker, results: Results) -> None:
         assignment = self._assignments[worker]
         background = assignment.batches[0][0].background
+        if background:
+            assignment.count_job_time(time.monotonic())
         for result in results.batches:
             self._answer(assignment.batches.popleft(), result, assignment)
             self._usual_run_seconds += (result.compute_seconds - self._usual_run_seconds) * _USUAL_RUN_WEIGHT
@@ -252,16 +259,14 @@ class Dispatcher:
         else:
             self._active.discard(self)
         now = time.monotonic()
+        for assignment in self._assignments.values():
+            assignment.count_job_time(now)
         for request in self._requests():
-            if request.reply.cancelled():  # a cancelled job must not hold a worker until its distant deadline
+            # A cancelled request must not hold a worker until its distant deadline.
+            if request.reply.cancelled() or (request.clock and request.clock.is_up):
                 request.deadline = min(request.deadline, now)
-            elif request.deadline <= now and not request.reply.done():
-                flag = "--job-timeout-seconds" if request.background else "--request-timeout-seconds"
-                message = (
-                    f"The request passed its deadline of {request.deadline - request.queued_at:.3g} s;"
-                    f" send less work, or raise its timeout or {flag}."
-                )
-                _fail(request, DeadlineError(message))
+            if request.deadline <= now and not request.reply.done():
+                _fail(request, _deadline_error(request))
         self._batcher.drop_finished()
 
         for worker, assignment in self._assignments.items():
@@ -318,6 +323,14 @@ async def _settle(request: Request, run: Callable[[], Awaitable[Tensors]]) -> No
 def _as_message(batch: list[Request]) -> Batch:
     pieces = [request.piece for request in batch if request.piece] if batch[0].piece else []
     return Batch([request.feeds for request in batch], batch[0].outputs, pieces)
+
+
+def _deadline_error(request: Request) -> DeadlineError:
+    seconds = request.clock.limit_seconds if request.clock else request.deadline - request.queued_at
+    flag = "--job-timeout-seconds" if request.background else "--request-timeout-seconds"
+    return DeadlineError(
+        f"The request passed its deadline of {seconds:.3g} s; send less work, or raise its timeout or {flag}."
+    )
 
 
 def _fail(request: Request, error: Exception) -> None:

@@ -135,6 +135,7 @@ class OversizedRun:
             whole.deadline,
             whole.background,
             whole.piece,
+            whole.clock,
             rows=whole.rows if whole.piece else 1,
         )
 
