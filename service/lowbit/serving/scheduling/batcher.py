@@ -63,6 +63,11 @@ class _Queue:
                 self._groups[request.group] = OrderedDict()
             self._groups[request.group][request] = None
 
+    def move_to_front(self, request: Request) -> None:
+        self.waiting.move_to_end(request, last=False)
+        if request.group is not None:
+            self._groups[request.group].move_to_end(request, last=False)
+
     def remove(self, request: Request) -> None:
         del self.waiting[request]
         if request.group is not None:
@@ -129,6 +134,9 @@ class Batcher:
             request.rows, request.tokens = self._batching.cost(request.feeds)
         request.overtakes_before = self._overtakes_done
         (self._background if request.background else self._foreground).add(request)
+        if request.clock and request.clock.seconds:
+            # A job that has begun ends first. If all took turns, all would hold their outputs at once.
+            self._background.move_to_front(request)
 
     def retry(self, request: Request) -> None:
         """Requeues a request whose worker died or stalled, to run first and alone, away from the cause."""
