@@ -9,6 +9,9 @@ import pytest
 
 from lowbit.serving.errors import NotReadyError
 from lowbit.serving.jobs.db.client import DatabaseClient
+from lowbit.serving.jobs.db.database import Database
+from lowbit.serving.jobs.db.leases import LeasingStore
+from lowbit.serving.jobs.records import NewJob
 from lowbit.serving.settings import JobSettings
 from support import bundles
 from support.server import Server, envelope, wait_for
@@ -93,6 +96,22 @@ def test_results_and_keys_stay_and_only_the_model_that_fills_the_limit_is_refuse
         assert server.call("DELETE", f"/v2/jobs/{job['id']}/result").ok()["state"] == "succeeded"
     server.result(jobs[0]).expect(404, "not_found", "deleted")
     assert server.result(server.submit("large", {"size": [1]}).ok(202))["y"] == 1
+
+
+def test_a_model_that_is_down_for_a_moment_keeps_its_old_jobs(tmp_path):
+    database = Database(tmp_path / "jobs.sqlite")
+    store = LeasingStore(database, JobSettings(job_lease_seconds=10))
+
+    def state_at(seconds, can_run):
+        database.now = lambda _: seconds
+        store.recover(*(({"m/d"}, ()) if can_run else ((), {"m/d"})))
+        return store.find(job.id).state
+
+    database.now = lambda _: 0
+    job = store.add(NewJob("1", "infer", "m", 1, "m/d", 1, None, ""), b"x")
+    history = [(100, True), (103, False), (106, True), (109, False), (135, False), (137, False)]
+    assert [state_at(*moment) for moment in history] == ["queued"] * 5 + ["failed"]
+    database.close()
 
 
 def test_an_old_sqlite_is_named(tmp_path, monkeypatch):

@@ -130,7 +130,9 @@ class LeasingStore(JobStore):
             connection.execute(taking_back.values(lost_leases=jobs.c.lost_leases + 1, **_QUEUED_AGAIN))
 
             long_ago = now - LEASES_UNTIL_STRANDED * self._lease_seconds
-            connection.execute(offers.delete().where(offers.c.server == self._server))
+            # The last offer of a lacking target stays until it is old, since its workers may soon be back.
+            ours = offers.c.server == self._server
+            connection.execute(offers.delete().where(ours, offers.c.target.not_in(lacking)))
             for target in offered:
                 connection.execute(offers.insert().values(server=self._server, target=target, made_at=now))
             live = set(connection.scalars(sql.select(offers.c.target).where(offers.c.made_at > long_ago)))
