@@ -40,7 +40,7 @@ def test_200_jobs_survive_a_kill_and_none_runs_on_other_weights(tmp_path):
         assert [server.result(job)["y"][0, 0] for job in jobs] == [3 * number for number in range(200)]
         assert server.stats("kept")["execution_count"] < 90
         assert (server.result(replaced)["y"][0, 0], server.infer("changed", feeds(1))["y"][0, 0]) == (3, 4)
-        server.result(stranded).expect(409, "conflict", "weights")
+        server.result(stranded).expect(409, "conflict", "can load the model version")
 
 
 @pytest.mark.slow
