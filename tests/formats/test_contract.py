@@ -137,14 +137,15 @@ def test_calibration_helps_if_it_uses_gptq(tmp_path, format):
     assert calibrated < plain / 2 if format.uses_gptq else calibrated == plain
 
 
-def test_the_compiler_and_the_bundle_compare_no_format_names():
+def test_nothing_outside_formats_compares_a_formats_name():
     names = {*PRECISIONS, *(format.name for format in FORMATS)}
+    names |= {type(format).__name__ for format in FORMATS}  # as in Int4.name
     root, found = Path(lowbit.__file__).parent, []
-    for package in ("bundle", "cli", "compiler", "report", "runtime"):
-        for path in (root / package).rglob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.Compare) and names & {
-                    each.value for each in ast.walk(node) if isinstance(each, ast.Constant)
-                }:
-                    found.append(f"{path}:{node.lineno}")
+    for path in set(root.rglob("*.py")) - set(root.glob("formats/**/*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Compare) and names & {
+                each.value if isinstance(each, ast.Constant) else getattr(each, "id", None)
+                for each in ast.walk(node)
+            }:
+                found.append(f"{path}:{node.lineno}")
     assert not found

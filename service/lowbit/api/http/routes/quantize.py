@@ -16,12 +16,8 @@ from lowbit.api.http.schemas import protocol as schemas
 from lowbit.api.http.tensors import decode_tensors, read_envelope, tensor_reply
 from lowbit.api.http.wire.request import Parameters
 from lowbit.errors import InvalidInputError
-from lowbit.formats.casts.fp8 import fp8_format, from_fp8, to_fp8
-from lowbit.formats.casts.groups import group_dequantize, group_quantize
-from lowbit.formats.casts.int8 import from_int8, to_int8
+from lowbit.formats.casts.registry import DEFAULT_CAST, cast_implied_by, find_cast
 from lowbit.formats.casts.scale import select_scale
-from lowbit.formats.int4 import Int4
-from lowbit.formats.int8 import Int8
 from lowbit.runtime.batching import Tensors
 from lowbit.runtime.quota import cpu_quota
 from lowbit.serving.datatypes import DTYPES
@@ -31,8 +27,6 @@ from lowbit.serving.settings import QueueLimits
 
 router = make_router("tensors", Role.CALLER)
 
-_INT4_TENSORS = ("packed", "scale", "bias")
-_INT8_TENSORS = ("codes", "scale")
 _PROTOCOL_PARAMETERS = ("binary_data_output", "priority", "timeout")
 
 _Answer = tuple[Tensors, Parameters]
@@ -40,34 +34,25 @@ _Operation = Callable[[Tensors, Parameters, int], _Answer]
 
 
 def _quantize(tensors: Tensors, options: Parameters, _: int) -> _Answer:
-    name = _format(options.pop("format", "e4m3fnuz"))
-    if name == Int4.name:
-        _expect("Quantizing to int4", tensors, ("x",), options, ("group_size",))
-        parts = group_quantize(tensors["x"], **options)
-        return dict(zip(_INT4_TENSORS, parts, strict=True)), {"format": name}
-    if name == Int8.name:
-        _expect("Quantizing to int8", tensors, ("x",), _unscaled(options), ())
-        return dict(zip(_INT8_TENSORS, to_int8(tensors["x"]), strict=True)), {"format": name}
-    _expect("Quantizing to fp8", tensors, ("x",), options, ("log2_scale", "nan_on_overflow"))
-    codes = to_fp8(tensors["x"], name, **options).view(np.uint8)
-    return {"x": codes}, {"format": name, "log2_scale": options.get("log2_scale", 0)}
+    cast = find_cast(options.pop("format", DEFAULT_CAST.name))
+    options = _unscaled(options, cast.encode_options)
+    _expect(f"Quantizing to {cast.family}", tensors, ("x",), options, cast.encode_options)
+    facts: Parameters = {"format": cast.name}
+    if "log2_scale" in cast.encode_options:
+        facts["log2_scale"] = options.get("log2_scale", 0)
+    return dict(zip(cast.tensors, cast.encode(tensors["x"], **options), strict=True)), facts
 
 
 def _dequantize(tensors: Tensors, options: Parameters, max_bytes: int) -> _Answer:
-    implied = Int4.name if "packed" in tensors else Int8.name if "codes" in tensors else "e4m3fnuz"
-    name = _format(options.pop("format", implied))
-    if name == Int4.name:
-        _expect("Dequantizing int4", tensors, _INT4_TENSORS, options, ())
-        _check_output(tensors["packed"].size * 4 * np.dtype(np.float16).itemsize, max_bytes)
-        return {"x": group_dequantize(**tensors)}, {}
-    if name == Int8.name:
-        _expect("Dequantizing int8", tensors, _INT8_TENSORS, _unscaled(options), ())
-        _check_output(tensors["codes"].size * np.dtype(np.float32).itemsize, max_bytes)
-        return {"x": from_int8(**tensors)}, {}
-    _expect("Dequantizing fp8", tensors, ("x",), options, ("log2_scale", "dtype"))
-    dtype = _float_type(options.pop("dtype", "float32"))
-    _check_output(tensors["x"].size * dtype.itemsize, max_bytes)
-    return {"x": from_fp8(tensors["x"], dtype, format=name, **options)}, {}
+    cast = find_cast(options.pop("format", cast_implied_by(tensors).name))
+    options = _unscaled(options, cast.decode_options)
+    _expect(f"Dequantizing {cast.family}", tensors, cast.tensors, options, cast.decode_options)
+    if "dtype" in options:
+        options["dtype"] = _float_type(options["dtype"])
+    parts = [tensors[name] for name in cast.tensors]
+    value_bytes = np.dtype(options.get("dtype", cast.decoded_type)).itemsize
+    _check_output(parts[0].size * cast.codes_per_element * value_bytes, max_bytes)
+    return {"x": cast.decode(*parts, **options)}, {}
 
 
 def _scale(tensors: Tensors, options: Parameters, _: int) -> _Answer:
@@ -76,16 +61,11 @@ def _scale(tensors: Tensors, options: Parameters, _: int) -> _Answer:
     return {}, dataclasses.asdict(select_scale(tensors["x"], name, **options))
 
 
-def _format(name: Any) -> str:
-    try:
-        return str(name) if name in (Int8.name, Int4.name) else fp8_format(name).name
-    except InvalidInputError as error:
-        raise InvalidInputError(f"{str(error).removesuffix('.')}, int8 or int4.") from None
-
-
-def _unscaled(options: Parameters) -> Parameters:
-    """Drops a log2_scale of 0, which is what /v2/scale answers for int8."""
-    return {name: value for name, value in options.items() if (name, value) != ("log2_scale", 0)}
+def _unscaled(options: Parameters, known: tuple[str, ...]) -> Parameters:
+    """Drops a log2_scale of 0, which /v2/scale answers even for a format that has none."""
+    return {
+        name: value for name, value in options.items() if name in known or (name, value) != ("log2_scale", 0)
+    }
 
 
 def _float_type(name: Any) -> np.dtype:

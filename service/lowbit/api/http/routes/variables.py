@@ -1,5 +1,6 @@
 """Reading and replacing a served model's variables."""
 
+import contextlib
 import dataclasses
 import math
 from typing import Annotated, Any
@@ -23,9 +24,8 @@ from lowbit.api.http.wire.request import Parameters
 from lowbit.bundle.manifest import VariableSpec
 from lowbit.bundle.variables import Value, tensor_forms
 from lowbit.errors import InvalidInputError
-from lowbit.formats.casts.fp8 import FP8_FORMATS, checked_log2_scale, fp8_format
-from lowbit.formats.int4 import Int4
-from lowbit.formats.int8 import Int8
+from lowbit.formats.casts.fp8 import checked_log2_scale
+from lowbit.formats.casts.registry import find_cast
 from lowbit.serving.datatypes import DATATYPES
 from lowbit.serving.models.served_model import ServedModel
 from lowbit.serving.models.variables import COMPILED
@@ -125,8 +125,8 @@ async def reset_variable(model: ModelOf, variable: _VariableOf, service: Service
 def _check_parameters(spec: VariableSpec, parameters: Parameters) -> int | None:
     """Checks the parameters against the variable, and returns log2_scale."""
     given = parameters.get("format", spec.format)
-    if spec.format in FP8_FORMATS and given not in (Int8.name, Int4.name):
-        given = fp8_format(given).name  # it has several spellings
+    with contextlib.suppress(InvalidInputError):
+        given = find_cast(given).name  # it may have several spellings
     if given != spec.format:
         raise InvalidInputError(
             f"Variable {spec.name!r} is {spec.format}, not {given!r}; send that format, or floats."
