@@ -21,7 +21,7 @@ from lowbit.formats.casts.fp8 import FP8_FORMATS, fp8_format
 from lowbit.formats.int4 import DEFAULT_GROUP_SIZE, GROUP_SIZES
 from lowbit.formats.registry import DEFAULT_PRECISION, PRECISIONS, UNCOMPRESSED, formats_for
 
-FLOORS = {"fp16": 0.01, "fp8": 0.08, "int8": 0.08, "int4": 0.15}
+FLOORS = {"fp16": 0.01, "fp8": 0.08, "int8": 0.05, "int4": 0.15}
 """For each precision, the relative error that an output may have when no limit is given."""
 NO_CALIBRATION = "none"
 LIMITS = ("max_error", "min_agreement", "min_cosine")
