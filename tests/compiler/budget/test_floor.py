@@ -115,3 +115,19 @@ def test_fourier_filters_before_a_logarithm_are_kept(tmp_path):
 def test_a_sure_probability_does_not_hide_the_error_of_its_logits(tmp_path):
     model = fragile(5, "sure = Add(sum, bias)  y = Sigmoid(sure)", bias=np.float32(8))
     assert build(tmp_path, model, "int4").formats == ["int4", "int8", "int4"]
+
+
+@pytest.mark.parametrize("name", ["input_lengths", "x_lens", "length"])
+def test_it_holds_over_the_whole_of_a_sequence_whose_length_is_an_input(tmp_path, name):
+    """The touchy layer acts from the third step on, so lengths of 0 or 1 would hide it."""
+    model = parse(
+        f"""g (float[n, t, 64] x, int64[n] {name}) => (float[n, t, 64] y) {{
+            two = Constant<value_int=2>()  axes = Constant<value_ints=[1, 2]>()
+            long = Greater({name}, two)  flag = Cast<to=1>(long)  gate = Unsqueeze(flag, axes)
+            a = MatMul(x, A)  angle = MatMul(x, B)  b = Sin(angle)  late = Mul(b, gate)  y = Add(a, late)
+        }}""",
+        A=normal(64, 64, seed=1) / 16,
+        B=normal(64, 64, seed=2),
+    )
+    feeds = {"x": FRESH.reshape(10, 50, 64), name: np.full(10, 50)}
+    assert error_on(build(tmp_path, model, "int4"), **feeds) <= FLOORS["int4"]

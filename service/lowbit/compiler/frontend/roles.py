@@ -1,4 +1,6 @@
-"""Guesses the role of an integer input: a mask, or indices into a table."""
+"""Guesses the role of an integer input: a mask, lengths, or indices into a table."""
+
+import re
 
 import onnx_ir as ir
 
@@ -9,6 +11,10 @@ _KEEPS_INDICES = MOVES_VALUES | {"Cast"}
 
 def is_mask(name: str | None) -> bool:
     return "mask" in (name or "").lower()
+
+
+def is_length(name: str) -> bool:
+    return re.search(r"(^|[^a-z])(seq)?len(gth)?s?($|[^a-z])", name.lower()) is not None
 
 
 def lookups(value: ir.Value) -> list[ir.Node]:

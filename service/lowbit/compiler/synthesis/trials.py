@@ -7,9 +7,10 @@ from itertools import islice
 
 import numpy as np
 
+from lowbit.bundle.manifest import TensorSpec
 from lowbit.bundle.samples import make_inputs
 from lowbit.compiler.frontend.model import FloatModel
-from lowbit.compiler.frontend.roles import is_mask
+from lowbit.compiler.frontend.roles import is_length, is_mask
 from lowbit.compiler.samples.mixtures import mixtures
 from lowbit.compiler.samples.padding import Padding, remove_padding
 from lowbit.compiler.samples.reference import Reference
@@ -74,6 +75,7 @@ def _synthetic(model: FloatModel, run: Run, reference: Reference, hints: Hints) 
         for index, known in enumerate(maker(np.random.default_rng(seed))):
             rest = [each for each in model.inputs if each.name not in known]
             sample = known | (make_inputs(rest, reference.recipes, 3 * index + seed) if rest else {})
+            sample |= _lengths(model.inputs, sample)
             yield {x.name: np.array(sample[x.name], x.numpy_dtype, order="C") for x in model.inputs}
 
     def joined(samples: Sequence[Tensors]) -> Sequence[Tensors]:
@@ -110,6 +112,25 @@ def _synthetic(model: FloatModel, run: Run, reference: Reference, hints: Hints) 
         meanings=hints.meanings,
         synthetic=chosen.description,
     )
+
+
+def _lengths(inputs: Sequence[TensorSpec], sample: Tensors) -> Tensors:
+    """For each input that states how long a sequence is, the whole length. A model ignores what lies beyond.
+
+    The sequence is the nearest input before it that has a free size besides its batch, or else the first.
+    """
+    lengths, sizes = {}, [(index, _free_size(spec, sample[spec.name])) for index, spec in enumerate(inputs)]
+    sequences = [(index, size) for index, size in sizes if size]
+    for index, spec in enumerate(inputs):
+        if sequences and is_length(spec.name) and spec.numpy_dtype.kind == "i" and not sizes[index][1]:
+            _, size = max((each for each in sequences if each[0] < index), default=sequences[0])
+            lengths[spec.name] = np.full(sample[spec.name].shape, size)
+    return lengths
+
+
+def _free_size(spec: TensorSpec, value: np.ndarray) -> int:
+    sizes = zip((spec.shape or ())[1:], value.shape[1:], strict=False)
+    return max((size for stated, size in sizes if not isinstance(stated, int)), default=0)
 
 
 def _size(sample: Tensors) -> int:
