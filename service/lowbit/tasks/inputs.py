@@ -152,19 +152,27 @@ def _text(item: object, name: str) -> str:
         )
     if item.startswith("data:image/") and ";base64," in item[:64]:
         raise InvalidInputError(f"{name} is an image, but the model takes text; use an image model.")
+    _check_unicode(item, name)
+    return str(item)
+
+
+def _check_unicode(item: str, name: str) -> None:
+    """A string that has no UTF-8 form could be neither sent to a worker nor stored in a job."""
+    if item.isascii():
+        return
     try:
         item.encode()
     except UnicodeEncodeError as error:
         raise InvalidInputError(
             f"{name} has a lone surrogate at character {error.start}, which is not Unicode text; remove it."
         ) from None
-    return str(item)
 
 
 def _check_image(item: object, name: str) -> None:
-    if isinstance(item, bytes | Path) or (isinstance(item, str) and item[:5].lower() == "data:"):
-        return
-    raise InvalidInputError(
-        f"{name} is {item!r:.40}, but the model takes images, and lowbit fetches no URL; send the file, or"
-        " a URL of the form data:image/jpeg;base64,..."
-    )
+    if isinstance(item, str) and item[:5].lower() == "data:":
+        _check_unicode(item, name)
+    elif not isinstance(item, bytes | Path):
+        raise InvalidInputError(
+            f"{name} is {item!r:.40}, but the model takes images, and lowbit fetches no URL; send the file,"
+            " or a URL of the form data:image/jpeg;base64,..."
+        )

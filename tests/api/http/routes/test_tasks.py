@@ -168,6 +168,12 @@ def test_images_come_as_data_urls_or_as_files(server, models):
         post(server, "/v1/classify", fields).expect(400, "invalid_input", phrase)
 
 
+@pytest.mark.parametrize("headers", [{}, {"Prefer": "respond-async"}], ids=["direct", "job"])
+def test_a_lone_surrogate_in_an_images_url_is_refused(server, headers):
+    body = {"model": "pets", "input": "data:image/png;base64,\ud800", "timeout_seconds": 5}
+    post(server, "/v1/classify", body, **headers).expect(400, "invalid_input", "Input 0 has a lone surrogate")
+
+
 @pytest.mark.parametrize(
     ("body", "headers", "status", "phrase"),
     [
