@@ -1,7 +1,9 @@
 """embed, rerank and classify on a Runner."""
 
+import gc
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -93,6 +95,21 @@ def test_a_pair_is_cut_longest_first(reranking, given, kept):
     model, runner = reranking
     expected = sigmoid(model.logits(words(kept[0]), words(kept[1], "b")))
     np.testing.assert_allclose(runner.rerank(words(given[0]), [words(given[1], "b")]), expected, atol=2e-6)
+
+
+def test_a_refused_text_is_freed_without_a_collection(embedding):
+    runner, text = embedding[1], words(50_000)  # Its tokens take 400 kB.
+    runner.embed("a")
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(3):
+            with pytest.raises(lowbit.LowbitError, match="50002 tokens"):
+                runner.embed(text)
+        assert tracemalloc.get_traced_memory()[0] < 200_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_images_are_paths_or_bytes(tmp_path):

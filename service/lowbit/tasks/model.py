@@ -78,7 +78,8 @@ class TaskModel:
                 else:
                     encoded[index] = self._encoder.encode(piece)
             except InvalidInputError as error:
-                answers[index] = error
+                # A copy. Its own frames hold the tokens or pixels, and ``answers``, which would make a cycle.
+                answers[index] = InvalidInputError(str(error))
         if encoded:
             rows = run_sequences(
                 run, self._manifest, self._batching, [s for each in encoded.values() for s in each]
