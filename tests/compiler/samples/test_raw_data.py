@@ -35,10 +35,13 @@ def test_text_gives_the_same_ids_however_it_is_saved(tmp_path):
         "objects.jsonl": "\n".join(json.dumps({"text": text, "label": 1}) for text in texts),
         "strings.jsonl": "\n".join(map(json.dumps, texts)),
         "upload.npz": "\n".join(json.dumps({"text": text}) for text in texts),
+        "spaced": "\n".join(f'{{ "text": "{text}" }}' for text in texts),
     }.items():
         (tmp_path / name).write_bytes(content.encode())
         assert [sample["input_ids"][0].tolist() for sample in read(tmp_path / name)] == expected
     assert [sample["input_ids"][0].tolist() for sample in read(texts)] == expected
+    (tmp_path / "prose").write_text('[a] fox\n{"b": "c"}\ndog')
+    assert len(read(tmp_path / "prose")) == 3
     np.savez(tmp_path / "arrays.npz", **read(texts)[0])
     assert read(tmp_path / "arrays.npz")[0]["input_ids"].tolist() == expected[:1]
 
@@ -49,6 +52,9 @@ def test_text_gives_the_same_ids_however_it_is_saved(tmp_path):
         ("a.csv", b"fox,1", "is a table"),
         ("a.jsonl", b'{"text": "a"}\n{"text"', "Line 2 of a.jsonl is not JSON"),
         ("a.jsonl", b'{"body": "a"}', "Line 1 of a.jsonl: it is not a text"),
+        ("upload", json.dumps([{"text": "a"}], indent=2).encode(), "Line 1 of upload is not JSON"),
+        ("upload", b'[{"text": "a"}, {"text": "b"}]', "Line 1 of upload: it is not a text"),
+        ("upload", b'```json\n{"text": "a"}\n{"text": "b"}\n```', "Line 1 of upload is not JSON"),
     ]:
         (tmp_path / name).write_bytes(content)
         with pytest.raises(lowbit.LowbitError, match=message):

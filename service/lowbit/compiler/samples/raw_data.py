@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,6 +26,7 @@ _ARRAY_STARTS = (b"PK\x03\x04", b"\x93NUMPY")
 _IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
 _TABLE_SUFFIXES = (".csv", ".tsv", ".xls", ".xlsx", ".parquet")
 _JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
+_JSON_START = re.compile(r'\s*[\[{][\s\[{]*"')
 _TEXT_FORMS = 'one text a line, or JSON lines such as {"text": "..."}'
 _RERANK_FORMS = 'JSON lines such as {"query": "...", "documents": ["...", "..."]}'
 
@@ -90,7 +92,9 @@ def _lines(path: Path, task: Task) -> _Named:
     lines = [
         (f"Line {number}", line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()
     ]
-    if not lines or not (path.suffix.lower() in _JSON_SUFFIXES or lines[0][1].startswith(('{"', '["'))):
+    # An upload has no name. JSON in a form that is not read must be refused, and not taken for sentences.
+    is_json = _JSON_START.match(text) or 2 * sum(bool(_JSON_START.match(x)) for _, x in lines) >= len(lines)
+    if not (is_json or path.suffix.lower() in _JSON_SUFFIXES):
         return lines
     samples = []
     for place, line in lines:
