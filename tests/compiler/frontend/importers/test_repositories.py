@@ -180,6 +180,14 @@ def test_other_kinds_of_model_are_refused_with_the_way_forward(tmp_path, compile
         lowbit.compile(tmp_path / "c/model.onnx", tmp_path / "out.lowbit", task="classify")
 
 
+@pytest.mark.parametrize("mode", ["max", ["cls", "mean"]])
+def test_pooling_that_only_text_has_is_refused_for_images(tmp_path, compiled, mode):
+    model = ImageModel(tmp_path / "m")
+    TextModel.with_modules(model, ("Pooling", {"pooling_mode": mode}))
+    with pytest.raises(lowbit.LowbitError, match="pools an image's patches by"):
+        compiled(model)
+
+
 @pytest.mark.skipif(importlib.util.find_spec("torch") is not None, reason="PyTorch is installed")
 def test_another_architecture_names_the_extra(tmp_path, compiled):
     model = embedder(tmp_path / "m")

@@ -126,6 +126,11 @@ def _steps(
         own = str(modules.steps[0]) if modules.steps else "its own"
         if asked and str(asked) != own:
             raise InvalidInputError(f"{repository.name} was trained with {own} pooling; leave pooling out.")
+        if takes_images and modules.steps and own not in _POOLING_MODES.values():
+            raise ModelError(
+                f"{repository.name} pools an image's patches by {own}, which lowbit does not implement;"
+                f" {_PLAIN_TENSORS}."
+            )
         return modules.steps
     if asked:
         return (asked,)
