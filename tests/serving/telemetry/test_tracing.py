@@ -154,6 +154,13 @@ def test_what_is_not_traced(server, receiver):
     assert traces.isdisjoint(headers["traceparent"].split("-")[1] for headers in (probe, unsampled))
 
 
+def test_a_models_name_is_never_part_of_a_spans_name(tmp_path, receiver):
+    env = {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url, "OTEL_BSP_SCHEDULE_DELAY": "20", "NO_PROXY": "*"}
+    with Server(tmp_path, "--api-key=secret", env=env) as server:
+        assert server.get("/v1/models/owner/made/up", headers := caller()).status == 401
+        assert receiver.root(headers).name == "GET /v1/models/{model}"
+
+
 def test_the_stages_in_the_statistics_add_up(server):
     server.result(server.submit("scale", FEEDS).ok(202)).ok()
     server.infer("scale", {}).expect(400, "invalid_input")

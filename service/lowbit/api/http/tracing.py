@@ -11,7 +11,8 @@ if TYPE_CHECKING:
 
 # Probes, metrics and the pages' files would bury the traces that matter.
 _TRACED = re.compile(r"/v\d(?!/health/|/models/.*/ready$)(?:/|$)")
-_NAMED_PART = re.compile(r"/(model|version|job|variable)s/(?!stats$)[^/]+")
+# Under /v1/models, a name may hold slashes.
+_NAMED_PART = re.compile(r"/(model|version|job|variable)s/(?:(?<=/v1/models/)(?s:.*)|(?!stats$)[^/]+)")
 _JOB_ID = re.compile(r"(?<=/jobs/)[^/]+")  # whoever has it can read the result
 _MAYBE_NO_ROUTE = (403, 404, 405)
 _MAX_PATH_CHARACTERS = 512
