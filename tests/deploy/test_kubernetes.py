@@ -168,6 +168,14 @@ def test_the_chart_refuses(cluster, values, phrase):
     assert phrase in done.stderr
 
 
+def test_a_hub_name_is_enough_to_get_a_model(private_network):
+    values = "image.repository=lowbit,data.persistent=false,keys.admin=false,models.hub={hf://owner/repo}"
+    made = yaml.safe_load_all(run("helm", "template", CHART, "--set", values))
+    (deployment,) = (each for each in made if each and each["kind"] == "Deployment")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    assert container["args"][:3] == ["serve", "/models", "hf://owner/repo"]
+
+
 def test_the_chart_checks_that_an_existing_claim_is_shared(cluster, namespace):
     deploy(cluster, "install", namespace, {}, release="first")
     data = {"existingClaim": "first-lowbit-data", "accessMode": "ReadWriteMany"}

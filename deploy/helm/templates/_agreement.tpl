@@ -28,8 +28,8 @@ Each replica would have a models volume of its own; give models.volume a source 
 {{- if and $values.data.existingClaim (not $values.data.persistent) -}}
   {{- fail "data.existingClaim would go unused; turn on data.persistent." -}}
 {{- end -}}
-{{- if not (or $values.models.volume $values.keys.admin $values.data.persistent) -}}
-  {{- fail "There would be no way to get a model; set models.volume, or turn on keys.admin." -}}
+{{- if not (or $values.models.hub $values.models.volume $values.keys.admin $values.data.persistent) -}}
+  {{- fail "There would be no way to get a model; set models.hub or models.volume, or turn on keys.admin." -}}
 {{- end -}}
 {{- if eq (int $values.service.port) (int $values.service.grpcPort) -}}
   {{- fail "service.port and service.grpcPort are the same; change one, or set service.grpcPort=null." -}}
