@@ -1,5 +1,6 @@
 """A process that compiles one model. It reads a CompileOrder, and writes a line for each event."""
 
+import contextlib
 import errno
 import os
 import signal
@@ -79,7 +80,8 @@ def main() -> None:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # what a library prints is not an event
 
     def tell(event: Progress | Refusal) -> None:
-        events.write(msgspec.json.encode(event) + b"\n")
+        with contextlib.suppress(BrokenPipeError):  # the server has died, and the thread above will end us
+            events.write(msgspec.json.encode(event) + b"\n")
 
     memory = MemoryLimit(order.max_memory_bytes)
     if order.max_memory_bytes is None:
