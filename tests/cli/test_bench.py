@@ -68,7 +68,7 @@ def test_an_onnx_file_as_the_baseline_and_alone(cli):
     assert "x [5, 64]" in out
     assert cpu_name() in out
     assert float(re.search(r"Baseline: +(\S+) times the speed of model.onnx on ONNX Runtime", out)[1]) > 0
-    assert "on ONNX Runtime's kernels, with made-up x [1, 64]" in cli("bench model.onnx --seconds 0.02").out
+    assert "on ONNX Runtime's kernels, with synthetic x [1, 64]" in cli("bench model.onnx --seconds 0.02").out
 
 
 def test_a_baseline_that_does_not_match_is_refused_before_any_timing(cli):

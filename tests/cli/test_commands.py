@@ -13,7 +13,7 @@ from support.repositories import embedder
 
 def test_compile_prints_size_error_and_what_was_left(cli):
     result = cli("compile model.onnx -o new/m.lowbit --precision int4 --keep W2")
-    for phrase in ("new/m.lowbit: int4", "->", "Relative error", "MADE-UP", "--keep names it"):
+    for phrase in ("new/m.lowbit: int4", "->", "Relative error", "SYNTHETIC", "--keep names it"):
         assert phrase in result.out
     assert "Compressing weights" in result.err
     assert "budget" not in result.err

@@ -40,7 +40,7 @@ def test_the_charts_show_the_report(cli, calibration):
         assert page.bars(layer.name, "width") == pytest.approx([size, error], abs=1e-4)
         assert page.bars(layer.name, "height") == pytest.approx([error], abs=1e-4)
     assert f"{report.outputs[0].relative_error:.3g}" in page.texts
-    assert ("MADE-UP" in "".join(page.texts)) == (calibration is None)
+    assert ("SYNTHETIC" in "".join(page.texts)) == (calibration is None)
 
 
 def test_names_stay_text_and_nothing_is_loaded(cli):

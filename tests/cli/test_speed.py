@@ -36,7 +36,7 @@ def test_the_source_gets_its_own_input_types(cli):
 def test_what_cannot_be_timed_still_compiles_and_says_why(cli):
     text = "g (float[n] x) => (float[] y) { s = Constant<value_ints=[7, 11]>()  y = Reshape(x, s) }"
     onnx.save(parse(text), "odd.onnx")
-    assert "Speed: not measured, because no made-up input" in cli("compile odd.onnx -o m.lowbit").out
+    assert "Speed: not measured, because no synthetic input" in cli("compile odd.onnx -o m.lowbit").out
     cli("compile model.onnx -o m.lowbit")
     assert "--baseline model.onnx" in describe_speed(Path("m.lowbit"), "model.onnx", 2**30 + 1)
     assert "not measured. Cannot read the model" in describe_speed(Path("m.lowbit"), "gone.onnx", 1)

@@ -53,10 +53,10 @@ def test_the_command_says_what_its_figures_come_from(tmp_path):
         command = [sys.executable, "-m", "lowbit", "compile", "model.onnx", "-o", "out.lowbit", *options]
         return subprocess.run(command, cwd=tmp_path, check=True, capture_output=True, text=True).stdout
 
-    assert "MADE-UP inputs" in printed("--precision", "int4")
+    assert "SYNTHETIC inputs" in printed("--precision", "int4")
     calibrated = printed("--calibration", "data.npz", "--max-error", "0.02")
     assert "10 held-back calibration samples" in calibrated
-    assert "MADE-UP" not in calibrated
+    assert "SYNTHETIC" not in calibrated
 
 
 def test_synthetic_inputs_are_marked(tmp_path):

@@ -63,7 +63,7 @@ def bench(
     )
     source = None if baseline is None else OnnxModel(baseline, threads, task).call_with(subject.feeds)
     in_flight = concurrency or subject.concurrency
-    heading = f"{subject.title} on {subject.isa} kernels, with made-up {describe_shapes(subject.feeds)}"
+    heading = f"{subject.title} on {subject.isa} kernels, with synthetic {describe_shapes(subject.feeds)}"
     console().print(printable(heading), soft_wrap=True)
 
     time_calls(subject, 1, seconds / 10)

@@ -70,7 +70,7 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     measured_on: Literal["calibration", "made-up", "nothing"]
     samples: int
     sampled: str | None = None
-    """What the made-up inputs were like."""
+    """What the synthetic inputs were like."""
     calibrated: bool = False
     """Whether rounding was fitted to samples, which are never those that it was measured on."""
     floor: float | None = None

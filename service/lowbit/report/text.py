@@ -54,7 +54,7 @@ def _describe_samples(report: Report) -> str:
     kind = f" ({printable(report.sampled)})" if report.sampled else ""
     return " ".join(
         [
-            f"Measured against the source model on {report.samples} MADE-UP inputs{kind}.",
+            f"Measured against the source model on {report.samples} SYNTHETIC inputs{kind}.",
             *["The rounding was fitted to other such inputs."] * report.calibrated,
             *stated,
             "Pass --calibration, or run lowbit eval, for figures on your own data.",

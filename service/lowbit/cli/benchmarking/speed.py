@@ -27,7 +27,7 @@ def describe_speed(path: Path, source: str, source_bytes: int) -> str:
         bundle = open_bundle(path, verify=False)
         inputs, recipes = bundle.manifest.inputs, bundle.manifest.samples
         if len(recipes) < len(inputs):
-            return "Speed: not measured, because no made-up input would run."
+            return "Speed: not measured, because no synthetic input would run."
         session, feeds = Session(bundle, threads=1), make_inputs(inputs, recipes)
         found = compare(lambda: session.run(feeds), OnnxModel(source, threads=1).call_with(feeds), _SECONDS)
     except LowbitError as error:

@@ -59,7 +59,7 @@ def _on_synthetic_inputs(model: FloatModel, run: Run) -> Reference:
         recipes = find_recipes(run, model, {})
     except InferenceError as error:
         note = (
-            "The bundle was not checked and will not be batched, because no made-up input would run;"
+            "The bundle was not checked and will not be batched, because no synthetic input would run;"
             f" pass --calibration or --input-shape. {error}"
         )
         return Reference(notes=[note])
@@ -92,7 +92,7 @@ def _on_calibration_data(
         recipes = find_recipes(run, model, {name: x.shape for name, x in by_size[len(by_size) // 2].items()})
     except InferenceError as error:
         recipes = {}
-        notes.append(f"The bundle will not be batched, because no made-up input would run. {error}")
+        notes.append(f"The bundle will not be batched, because no synthetic input would run. {error}")
     batchable = rows_are_independent(run, model.inputs, recipes)
     fitting, ranking = (batched(each) if batchable else each for each in (split.fitting, split.ranking))
     checking = split.checking[: len(expected)]
