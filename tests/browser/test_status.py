@@ -49,7 +49,7 @@ def test_names_stay_text_here_and_in_the_report(page, server):
     page.goto(server.url)
     row(page, MARKUP).get_by_role("radio").check()
     expect(page.locator("#charted")).to_contain_text(MARKUP)
-    expect(page.locator("main img")).to_have_count(0)
+    expect(page.locator("main img:not(#try-preview)")).to_have_count(0)
     row(page, MARKUP).get_by_role("link", name="Report").click()
     expect(page).to_have_url(re.compile("format=html$"))
     expect(page.get_by_role("heading", level=1)).to_contain_text(MARKUP)

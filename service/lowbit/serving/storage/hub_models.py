@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 def served_paths(given: Iterable[str], data_dir: Path, limits: CompileLimits) -> tuple[Path, ...]:
     """Paths as they are, and each hf:// name as its bundle. Blocks while it compiles."""
     checked = [_check(each) for each in given]
+    _refuse_namesakes(each for each in checked if isinstance(each, hub.HubName))
     return tuple(each if isinstance(each, Path) else _bundle_of(each, data_dir, limits) for each in checked)
 
 
@@ -42,6 +43,17 @@ def _check(given: str) -> Path | hub.HubName:
             f" `lowbit compile {given} -o model.lowbit`."
         )
     return path
+
+
+def _refuse_namesakes(names: Iterable[hub.HubName]) -> None:
+    seen: dict[str, hub.HubName] = {}
+    for name in names:
+        model = name.repository.partition("/")[2]
+        if (first := seen.setdefault(model, name)) != name:
+            raise InvalidInputError(
+                f"{first} and {name} would both be served as {model!r}; give one another name with"
+                f" `lowbit compile {name} -o OTHER.lowbit`, and serve that file."
+            )
 
 
 def _bundle_of(name: hub.HubName, data_dir: Path, limits: CompileLimits) -> Path:
