@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-import lowbit
+from lowbit.errors import LowbitError
 from lowbit.serving.settings import CompileLimits, split_paths
 from lowbit.serving.storage.hub_models import served_paths
 from lowbit_client import Client, InvalidInputError, NotFoundError
@@ -68,6 +68,6 @@ def test_the_colon_of_a_name_does_not_split_a_list_of_paths():
 
 @pytest.mark.parametrize("second", ["hf://other/x", "hf://acme/x@v2"])
 def test_two_models_of_one_name_are_refused_before_either_is_fetched(tmp_path, second):
-    with pytest.raises(lowbit.InvalidInputError, match=f"lowbit compile {second} -o"):
+    with pytest.raises(LowbitError, match=f"lowbit compile {second} -o"):
         served_paths(["hf://acme/x", second], tmp_path, CompileLimits())
     assert not any(tmp_path.iterdir())
