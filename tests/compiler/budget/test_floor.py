@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 from compiler.correlated import branches, correlated, error_on, weights_of
-from lowbit.compiler.options import FLOORS
+from lowbit.compiler.budget.floor import hold_floor
+from lowbit.compiler.budget.judge import Judge
+from lowbit.compiler.frontend.model import prepare
+from lowbit.compiler.frontend.source import load_source
+from lowbit.compiler.options import FLOORS, Options
+from lowbit.compiler.quantization.plan import quantize
+from lowbit.compiler.samples.padding import Padding
+from lowbit.compiler.samples.trials import Trials, answer
 from lowbit.formats.int4 import Int4
 from support.models import build, error, linear, normal, parse, stock
 
@@ -131,3 +138,25 @@ def test_it_holds_over_the_whole_of_a_sequence_whose_length_is_an_input(tmp_path
     )
     feeds = {"x": FRESH.reshape(10, 50, 64), name: np.full(10, 50)}
     assert error_on(build(tmp_path, model, "int4"), **feeds) <= FLOORS["int4"]
+
+
+def test_a_layer_that_only_sets_a_length_does_not_drag_the_others_wide():
+    """D decides how many values the output has, but does nothing on the samples that rank the layers."""
+    source = parse(
+        """g (float[n, 64] x, float[n, 64] d) => (float[n, 64] y, int64[k] steps) {
+            a = MatMul(x, A)  angle = MatMul(x, B)  b = Sin(angle)  y = Add(a, b)
+            h = MatMul(d, D)  sizes = Abs(h)  total = ReduceSum<keepdims=0>(sizes)  end = Cast<to=7>(total)
+            zero = Constant<value_int=0>()  one = Constant<value_int=1>()  steps = Range(zero, end, one)
+        }""",
+        A=normal(64, 64, seed=1) / 16,
+        B=normal(64, 64, seed=2) / 2,
+        D=normal(64, 64, seed=3) * 10,
+    )
+    model, options, quiet = prepare(load_source(source), {}, {}), Options(precision="int4"), lambda *_: None
+    checking = answer(model.load(), [{"x": x, "d": x} for x in FRESH.reshape(10, 50, 64)], Padding())
+    trials = Trials(checking, ranking=lambda: [{"x": FRESH, "d": 0 * FRESH}], synthetic="random values")
+    judge = Judge(model, trials, options)
+    best = hold_floor(judge, judge.measure(quantize(model, trials, options, {}, quiet)), 0.15, quiet)
+    formats = {name: best.plan.weights[name].format for name in "ABD"}
+    assert best.error <= 0.15
+    assert (formats["A"].name, formats["B"].name, formats["D"]) == ("int4", "int8", None)

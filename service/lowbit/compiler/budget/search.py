@@ -5,7 +5,7 @@ number, how far along that order to go, which leaves the search little room to o
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -48,6 +48,7 @@ class Search:
         """
         plans, last = self._frontier, excess(self.narrowest.outputs)
         failing, passing, index, best = 0, len(plans.picks), 0, None
+        pinned = np.zeros_like(self._unseen)
         for attempt in count():
             is_close = best and plans.sizes[passing] <= plans.sizes[failing + 1] * close_enough
             if passing - failing <= 1 or is_close:
@@ -58,7 +59,11 @@ class Search:
                 guess = int(np.sum(plans.errors > plans.errors[index] / last / close_enough))
             smaller = int(np.sum(plans.sizes * close_enough < plans.sizes[passing])) if best else passing
             index = max(failing + 1, min(guess, smaller - 1))
-            measured = self.judge.measure(self._widened(plans.picks[index], reason))
+            picks = np.where(pinned, -1, plans.picks[index])
+            measured = self.judge.measure(self._widened(picks, reason))
+            if excess(measured.outputs) == math.inf and (self._unseen & ~pinned).any():
+                measured = self.judge.measure(self._widened(np.where(self._unseen, -1, picks), reason))
+                pinned = self._unseen if excess(measured.outputs) < math.inf else pinned
             if (last := excess(measured.outputs)) <= 1:
                 passing, best = index, measured
             else:
@@ -67,6 +72,18 @@ class Search:
 
     @cached_property
     def _frontier(self) -> Frontier:
+        return frontier(*self._costs_and_errors)
+
+    @cached_property
+    def _unseen(self) -> np.ndarray:
+        """Which layers changed nothing on the ranking samples, and so come last in the order.
+
+        One that acts through a rounding, as on the durations of speech, may still change an output's shape.
+        """
+        return np.array([not each[0] for each in self._costs_and_errors[1]], bool)
+
+    @cached_property
+    def _costs_and_errors(self) -> tuple[list[list[int]], list[list[float]]]:
         choices = self.narrowest.plan.choices
         costs = [np.array([each.size_bytes for each in ways]) for ways in choices.values()]
         most_runs = len(choices)
@@ -78,9 +95,9 @@ class Search:
                 bits = np.array([max(_FASTEST_BITS, x.format.bits if x.format else 32) for x in ways])
                 cost += (bytes_each * work * bits / _FASTEST_BITS).astype(cost.dtype)
         errors = predict_squared_errors(self.judge, self.narrowest.plan, most_runs, self.progress)
-        return frontier([each.tolist() for each in costs], errors)
+        return [each.tolist() for each in costs], errors
 
-    def _widened(self, picks: Sequence[int], reason: str) -> Plan:
+    def _widened(self, picks: Iterable[int], reason: str) -> Plan:
         plan = self.narrowest.plan
         widened = {
             name: replace(choices[pick].stored(), reason=reason)
