@@ -65,7 +65,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--cases", nargs="+", choices=CASES, default=list(CASES))
     add("--precisions", nargs="*", choices=LOWBIT, default=list(LOWBIT), help="lowbit's; may be none")
     add("--peers", nargs="*", metavar="TEXT", help="only peers with TEXT in their names; may be none")
-    add("--rounds", type=int, default=7)
+    add("--rounds", type=int, default=15)
     add("--turn-seconds", type=float, default=0.05)
     add("--samples", type=int, help="the most samples to score accuracy on; by default 24 to 256, by model")
     add("--write", action="store_true", help="store the figures for this kind of CPU, and rewrite the docs")
