@@ -84,6 +84,25 @@ def test_every_channel_of_a_depthwise_conv_is_written_once(run_op, rng, channels
     np.testing.assert_allclose(y, convolve(x, matrix, **attributes) + bias + residual, atol=1e-5)
 
 
+@pytest.mark.parametrize(("taps", "stride"), [(3, 1), (3, 2), (5, 1), (5, 2), (7, 1), (7, 2)])
+def test_depthwise_rows_of_every_width_and_padding(run_op, rng, taps, stride):
+    for width, left, right in [(7, 3, 3), (13, 1, 1), (14, 2, 0), (23, 0, 0), (31, 0, 4), (1, 9, 9)]:
+        geometry = window((2, taps), strides=(1, stride), dilations=(2, 1), pads=(3, left, 1, right))
+        x, matrix, attributes = convolution(rng, FP32, (19,) * 3, geometry, (2, 3, width))
+        x[1, 2, -1, 5] = np.nan
+        y = run_op("Conv", x, matrix.pack(), **attributes, **describe(matrix))
+        np.testing.assert_allclose(y, convolve(x, matrix, **attributes), atol=1e-5)
+
+
+@main_formats
+def test_a_pointwise_conv_with_a_row_that_needs_floats(run_op, rng, format):
+    x, matrix, attributes = convolution(rng, format, LAYERS["dense"], window((1, 1)))
+    x[1, 4, 4, 0] = 1e9
+    y = run_op("Conv", x, matrix.pack(), **attributes, **describe(matrix))
+    for actual, expected in zip(y, convolve(x, matrix, **attributes), strict=True):
+        assert error(actual, expected) < tolerance(format, False)
+
+
 @pytest.mark.parametrize("layer", ["first", "grouped", "wide groups", "depthwise"])
 def test_bias_residual_and_activation(run_op, rng, layer):
     x, matrix, attributes = convolution(rng, FP16, LAYERS[layer], WINDOWS[0], (1, 13, 12))

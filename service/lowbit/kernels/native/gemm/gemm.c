@@ -12,6 +12,7 @@ typedef struct {
     const lb_gemm *product;
     const lb_isa *isa;
     lb_window window;
+    bool is_pointwise; /* each output row reads the input row of its own number, so needs no window */
     size_t taps, row_bytes, block_rows, block_panels, panel_blocks;
     const uint8_t *rounded;      /* the input's rows as the product's kind */
     const uint8_t *zeros;        /* a row of padding, of any kind */
@@ -24,10 +25,15 @@ typedef struct {
     size_t count, indices[BLOCK_ROWS], tops[BLOCK_ROWS], lefts[BLOCK_ROWS], sources[BLOCK_ROWS];
 } row_list;
 
-static void list_rows(const lb_window *w, size_t first, size_t end, row_list *rows) {
+static void list_rows(const plan *s, size_t first, size_t end, row_list *rows) {
+    const lb_window *w = &s->window;
+    rows->count = end - first;
+    if (s->is_pointwise) {
+        for (size_t n = 0; n < end - first; n++) rows->indices[n] = first + n;
+        return;
+    }
     size_t j = first % w->output[1], i = first / w->output[1] % w->output[0];
     size_t image = first / w->output[1] / w->output[0];
-    rows->count = end - first;
     for (size_t n = 0; n < rows->count; n++) {
         const size_t top = i * w->strides[0] - w->pads_before[0],
                      left = j * w->strides[1] - w->pads_before[1];
@@ -40,9 +46,16 @@ static void list_rows(const lb_window *w, size_t first, size_t end, row_list *ro
     }
 }
 
-/* What each listed row reads at one tap of its window: an input row, or `padding`. */
-static void point_at_tap(const lb_window *w, const row_list *rows, size_t tap, const uint8_t *base,
-                         size_t row_bytes, const uint8_t *padding, const uint8_t **pointers) {
+/* What each listed row reads at one tap of its window: an input row, or the row of zeros. */
+static void point_at_tap(const plan *s, const row_list *rows, size_t tap, const uint8_t *base,
+                         size_t row_bytes, const uint8_t **pointers) {
+    const lb_window *w = &s->window;
+    const uint8_t *padding = s->zeros;
+    if (s->is_pointwise) {
+        for (size_t n = 0, count = rows->count; n < count; n++)
+            pointers[n] = base + rows->indices[n] * row_bytes;
+        return;
+    }
     const size_t down = tap / w->kernel[1] * w->dilations[0], right = tap % w->kernel[1] * w->dilations[1];
     const size_t height = w->input[0], width = w->input[1], shift = down * width + right;
     for (size_t n = 0, count = rows->count; n < count; n++)
@@ -134,7 +147,7 @@ static void multiply_panels(const plan *s, lb_row_kind kind, const row_list *row
                       .is_first = true};
     size_t start = lb_depth_offset(w, 0);
     for (size_t tap = 0; tap < s->taps; tap++) {
-        point_at_tap(&s->window, rows, tap, base, row_bytes, s->zeros, pointers);
+        point_at_tap(s, rows, tap, base, row_bytes, pointers);
         chunk.row_offset_bytes = 0;
         for (size_t k = 0; k < p->input_width; k += chunk_depth, chunk.row_offset_bytes += chunk_row_bytes) {
             chunk.depth = lb_min(chunk_depth, p->input_width - k);
@@ -181,7 +194,7 @@ static void split_off_float_rows(const plan *s, row_list *rows, row_list *float_
     bool needs_floats[BLOCK_ROWS] = {false};
     const size_t count = rows->count;
     for (size_t tap = 0; tap < s->taps; tap++) {
-        point_at_tap(&s->window, rows, tap, s->needs_floats, 1, s->zeros, flags);
+        point_at_tap(s, rows, tap, s->needs_floats, 1, flags);
         for (size_t n = 0; n < count; n++) needs_floats[n] |= *flags[n] != 0;
     }
     rows->count = 0;
@@ -189,6 +202,7 @@ static void split_off_float_rows(const plan *s, row_list *rows, row_list *float_
         row_list *list = needs_floats[n] ? float_rows : rows;
         const size_t at = list->count++;
         list->indices[at] = rows->indices[n];
+        if (s->is_pointwise) continue;
         list->tops[at] = rows->tops[n];
         list->lefts[at] = rows->lefts[n];
         list->sources[at] = rows->sources[n];
@@ -203,10 +217,15 @@ static void multiply_block(void *argument, size_t task) {
         lb_min(first_panel + s->block_panels, lb_ceil_div(s->product->end_column, LB_PANEL));
     row_list fast, float_rows;
     float_rows.count = 0;
-    list_rows(&s->window, first_row, lb_min(first_row + s->block_rows, s->product->output_rows), &fast);
+    list_rows(s, first_row, lb_min(first_row + s->block_rows, s->product->output_rows), &fast);
     if (s->needs_floats) split_off_float_rows(s, &fast, &float_rows);
     multiply_rows(s, s->product->kind, &fast, first_panel, end_panel);
     multiply_rows(s, LB_FLOAT_ROWS, &float_rows, first_panel, end_panel);
+}
+
+static bool is_pointwise(const lb_window *w) {
+    return lb_taps(w) == 1 && w->strides[0] == 1 && w->strides[1] == 1 && w->input[0] == w->output[0] &&
+           w->input[1] == w->output[1];
 }
 
 bool lb_multiply(const lb_gemm *p, lb_threads threads) {
@@ -218,6 +237,7 @@ bool lb_multiply(const lb_gemm *p, lb_threads threads) {
         .product = p,
         .isa = lb_active_isa(),
         .window = *window,
+        .is_pointwise = is_pointwise(window),
         .taps = lb_taps(window),
         .block_rows = lb_ceil_div(p->output_rows, row_blocks),
         /* Few rows make few tasks, which threads share out more evenly when they are narrow. */
