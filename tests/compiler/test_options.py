@@ -5,6 +5,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
+from threadpoolctl import threadpool_limits
 
 import lowbit
 from support.models import COMPRESSED, FORMATS, build, error, linear, normal, parse, stock, two_layers
@@ -161,6 +162,15 @@ def test_the_same_input_gives_the_same_bytes_in_another_process(tmp_path):
     options = ["--precision=int4", "--variable=b", "--variable=W2", "-o", tmp_path / "there.lowbit"]
     subprocess.run([sys.executable, "-m", "lowbit", "compile", source, *options], check=True, timeout=120)
     assert (tmp_path / "there.lowbit").read_bytes() == here.path.read_bytes()
+
+
+def test_the_bytes_do_not_depend_on_the_number_of_blas_threads(tmp_path):
+    source, samples = linear(normal(600, 500)), {"x": normal(256, 40) @ normal(40, 600)}
+    bundles = set()
+    for threads in (1, 2, 3):
+        with threadpool_limits(threads, "blas"):
+            bundles.add(build(tmp_path, source, "int4", calibration=samples).path.read_bytes())
+    assert len(bundles) == 1
 
 
 def test_numpy_numbers_count_as_numbers(tmp_path):

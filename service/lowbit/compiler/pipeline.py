@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from lowbit.bundle.files import check_replaceable, user_path
 from lowbit.compiler import Progress
 from lowbit.compiler.budget.judge import Judge
@@ -62,6 +64,11 @@ class CompileRequest:
         return cls(source, Options(**options), calibration)
 
     def compile(self, output: Path, progress: Progress = lambda step, fraction: None) -> Report:
+        # NumPy's products round differently for each number of threads, which would change the digest.
+        with threadpool_limits(1, "blas"):
+            return self._compile(output, progress)
+
+    def _compile(self, output: Path, progress: Progress) -> Report:
         options, passes = self.options, chosen_passes(self.options)
         if options.limits and self.calibration is None:
             raise InvalidInputError(
