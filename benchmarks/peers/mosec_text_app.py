@@ -17,8 +17,7 @@ class Model(mosec.Worker):
     def __init__(self) -> None:
         super().__init__()
         self.session = stock.load()
-        self.tokenizer = Tokenizer.from_file(os.environ["PEER_TOKENIZER"])
-        self.tokenizer.no_padding()
+        self.tokenizer = Tokenizer.from_file(os.environ["PEER_TOKENIZER"]).compile()
 
     def forward(self, data: Any) -> Any:
         requests = [data] if stock.BATCH == 1 else data
@@ -31,7 +30,7 @@ class Model(mosec.Worker):
 
     def _embed(self, texts: list[str]) -> list[bytes]:
         """Texts of about one length run together, so that little is padding."""
-        tokens = [each.ids for each in self.tokenizer.encode_batch(texts)]
+        tokens = [list(each.ids) for each in self.tokenizer.encode_batch(texts, padding=None)]
         groups: list[list[int]] = []
         for index in sorted(range(len(texts)), key=lambda i: -len(tokens[i])):
             if not groups or len(tokens[groups[-1][0]]) > _MOST_PADDING * len(tokens[index]):

@@ -22,13 +22,13 @@ def prepare(models: Path, environments: Path, work: Path) -> list[Peer]:
     """lowbit first, and then each peer with each of its settings."""
     work, cpus = (work / "text-serving").absolute(), cpu_quota()
     folder = work / "repository"
-    snapshot_download(
-        REPOSITORY, local_dir=folder, allow_patterns=["*.json", "vocab.txt", "model.safetensors"]
-    )
-    lowbit.compile(f"hf://{REPOSITORY}", bundle := work / "model.lowbit")
+    if not (folder / "model.safetensors").exists():
+        snapshot_download(
+            REPOSITORY, local_dir=folder, allow_patterns=["*.json", "vocab.txt", "model.safetensors"]
+        )
+    lowbit.compile(folder, bundle := work / "model.lowbit")
     converted = ORT_INT8.converted(datasets.model_file(models, "minilm.onnx"), work.parent)
-    (folder / "onnx").mkdir(exist_ok=True)
-    int8 = Path(shutil.copyfile(converted / "model.onnx", folder / "onnx/model_quantized.onnx"))
+    int8 = Path(shutil.copyfile(converted / "model.onnx", folder / "model_quantized.onnx"))
     gguf = work / "model.gguf"
     subprocess.run([environments / "gguf/bin/python", _HERE / "to_gguf.py", folder, gguf], check=True)
     return [
@@ -50,14 +50,17 @@ def running(peer: Peer, environments: Path, probe: Feeds) -> AbstractContextMana
         command += ["--threads", peer.threads, "--parallel", peer.batch, "--ctx-size", 512 * peer.batch]
         command += ["--cache-ram", 0, "--no-cache-prompt"]
     elif peer.server == "Infinity":
-        command = [programs / "infinity_emb", "v2", "--model-id", peer.model, "--served-model-name", "model"]
+        # It finds the ONNX file of a local model only from inside its folder.
+        command = ["env", "-C", peer.model, programs / "infinity_emb", "v2", "--model-id", "."]
+        command += ["--served-model-name", "model", "--pooling-method", "mean"]
         command += ["--engine", "optimum", "--device", "cpu", "--url-prefix", "/v1", "--no-model-warmup"]
         command += ["--batch-size", peer.batch, "--log-level", "error", *address]
         variables |= {"DO_NOT_TRACK": "1", "HF_HUB_OFFLINE": "1", "INFINITY_ANONYMOUS_USAGE_STATS": "0"}
+        variables["HF_HOME"] = variables["INFINITY_HOME"] = str(peer.model.parent / "infinity")
     else:
         command = [programs / "python", _HERE / "mosec_text_app.py"]
         variables |= {
-            "PEER_TOKENIZER": str(peer.model.parents[1] / "tokenizer.json"),
+            "PEER_TOKENIZER": str(peer.model.parent / "tokenizer.json"),
             "TOKENIZERS_PARALLELISM": "false",
         }
     return started(command, variables, port, wires.EMBEDDINGS, probe)
