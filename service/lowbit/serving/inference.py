@@ -103,7 +103,9 @@ class Inference:
                     f" {DATATYPES[dtype]}."
                 )
             shapes[name] = inputs[name].shape
-        check_shapes(model.manifest.inputs, shapes)
+        if shapes != model.last_accepted_shapes:
+            check_shapes(model.manifest.inputs, shapes)
+            model.last_accepted_shapes = shapes
         if parameters.get("sequence_id"):
             raise InvalidInputError(
                 "lowbit keeps no state between requests; remove the parameter sequence_id."

@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from lowbit.api.http.errors import HeadTooLargeError, StalledHeadError, error_body, error_reply, status_of
+from lowbit.api.http.exchange import ARRIVED_BYTES
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import QueueFullError
 from lowbit.serving.settings import ConnectionLimits
@@ -84,6 +85,11 @@ class Connection(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        super().on_message_complete()
+        if self.cycle is not None and self.cycle.scope is self.scope:
+            cast(Scope, self.scope)[ARRIVED_BYTES] = len(self.cycle.body)
 
     def send_400_response(self, msg: str) -> None:
         message = "The request is not valid HTTP/1.1; check for https:// or gRPC sent to a plain HTTP port."

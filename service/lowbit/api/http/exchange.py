@@ -6,11 +6,14 @@ import zlib
 from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from lowbit.errors import InvalidInputError, LowbitError
 from lowbit.serving.errors import CallerGoneError, StalledBodyError, TooLargeError
 from lowbit.serving.settings import RequestLimits
+
+ARRIVED_BYTES = "lowbit.arrived_bytes"
+"""In the scope once the whole body has come: the size of its unread part."""
 
 _MIB = 1 << 20
 _SLOW_SECONDS = 0.02
@@ -83,6 +86,9 @@ class Exchange:
             pending.discard(start_watching)
 
     async def _receive_body(self) -> AsyncIterator[bytes]:
+        if 0 < self.scope.get(ARRIVED_BYTES, 0) <= self.size_limit[0]:  # so it cannot stall
+            yield (await self._receive_part())["body"]
+            return
         loop, seconds = asyncio.get_running_loop(), self.limits.body_timeout_seconds
         received_bytes, more, deadline = 0, True, loop.time() + seconds
         while more:
@@ -90,15 +96,13 @@ class Exchange:
             pending = _when_slow(loop, start_timeout := functools.partial(timeout.reschedule, deadline))
             try:
                 async with timeout:
-                    message = await self._receive()
+                    message = await self._receive_part()
             except TimeoutError:
                 raise StalledBodyError(
                     f"The body stalled at byte {received_bytes}; send faster or raise --body-timeout-seconds."
                 ) from None
             finally:
                 pending.discard(start_timeout)
-            if message["type"] == "http.disconnect":
-                raise CallerGoneError("The caller left before sending the whole body.")
             piece, more = message.get("body", b""), message.get("more_body", False)
             received_bytes += len(piece)
             if received_bytes > self.size_limit[0]:
@@ -106,6 +110,12 @@ class Exchange:
             yield piece
             if received_bytes % _MIB < len(piece):  # each MiB gets the whole time
                 deadline = loop.time() + seconds
+
+    async def _receive_part(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise CallerGoneError("The caller left before sending the whole body.")
+        return message
 
 
 def _when_slow(loop: asyncio.AbstractEventLoop, callback: Callable[[], None]) -> set[Callable[[], None]]:

@@ -41,6 +41,7 @@ class ServedModel:
         self.label = f"{source.name!r} version {source.version}"
         self.bundle = bundle
         self.manifest = bundle.manifest
+        self.last_accepted_shapes: dict[str, tuple[int, ...]] | None = None
         self.input_dtypes = {spec.name: spec.numpy_dtype for spec in self.manifest.inputs}
         self.output_names = tuple(spec.name for spec in self.manifest.outputs)
         self.batching = batching_for(self.manifest) if settings.max_batch_size > 1 else None
