@@ -149,35 +149,44 @@ def test_large_replies_that_are_unread_refuse_further_ones_but_no_small_one(smal
     assert small.finish(begin()).status == 200
 
 
-def test_jobs_wait_while_results_are_unstored_and_a_fetched_one_is_a_large_reply(small):
-    def runs():
-        return small.metric("lowbit_batch_size_count", model="ones")
+@pytest.fixture
+def one_cpu(tmp_path):
+    """An ordinary run may take 256 MiB here, however many CPUs the machine has."""
+    program = IN_ONE_GIB.replace("del sys", "quota.cpu_quota = lambda: 1\ndel sys")
+    model = bundles.ones(tmp_path / "ones.lowbit")
+    with Server(tmp_path, model, "--workers", 1, wrapper=(sys.executable, "-c", program)) as server:
+        yield server
 
-    before, workers = runs(), small.workers()
+
+def test_jobs_wait_while_results_are_unstored_and_a_fetched_one_is_a_large_reply(one_cpu):
+    def runs():
+        return one_cpu.metric("lowbit_batch_size_count", model="ones")
+
+    before, workers = runs(), one_cpu.workers()
     for worker in workers:
         worker.suspend()
     try:
         binary = {"parameters": {"binary_data_output": True}}
-        jobs = [small.submit("ones", {"size": [size]}, **binary).ok(202) for size in (66 * MIB // 4, 1)]
-        wait_for(lambda: small.job(jobs[1])["state"] == "running")
-        database = sqlite3.connect(small.data_dir / "jobs.sqlite", timeout=30)
+        jobs = [one_cpu.submit("ones", {"size": [size]}, **binary).ok(202) for size in (66 * MIB // 4, 1)]
+        wait_for(lambda: one_cpu.job(jobs[1])["state"] == "running")
+        database = sqlite3.connect(one_cpu.data_dir / "jobs.sqlite", timeout=30)
         database.execute("BEGIN IMMEDIATE")  # like a slow disk
     finally:
         for worker in workers:
             worker.resume()
     with contextlib.closing(database):
         wait_for(lambda: runs() > before)
-        assert small.infer("ones", {"size": [1]})["total"] == 1
+        assert one_cpu.infer("ones", {"size": [1]})["total"] == 1
         assert runs() == before + 2
-        assert small.metric("lowbit_queued_requests", model="ones") == 1
-    assert small.result(jobs[1], "?binary=false")["total"] == 1
+        assert one_cpu.metric("lowbit_queued_requests", model="ones") == 1
+    assert one_cpu.result(jobs[1], "?binary=false")["total"] == 1
 
     route = f"/v2/jobs/{jobs[0]['id']}/result"
-    with contextlib.closing(small.begin("GET", route)) as unread:
+    with contextlib.closing(one_cpu.begin("GET", route)) as unread:
         reply = unread.getresponse()
-        small.get(route).expect(429, "queue_full", "large")
+        one_cpu.get(route).expect(429, "queue_full", "large")
         assert len(reply.read()) > 66 * MIB
-    wait_for(lambda: small.get(route).status == 200)
+    wait_for(lambda: one_cpu.get(route).status == 200)
 
 
 def test_the_outputs_of_a_batch_that_runs_apart_stay_within_its_memory(tmp_path):
