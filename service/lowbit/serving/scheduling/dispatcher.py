@@ -86,6 +86,7 @@ class Dispatcher:
         self._last_was_quick = False
         self._usual_run_seconds = 0.0
         self._dispatch_due = False
+        self._results_are_counted = True
         self._checking = False  # only while there is work, so that an idle model uses no CPU
         self._checks_with_waiters = 0
 
@@ -135,10 +136,15 @@ class Dispatcher:
         if not assignment.batches:
             del self._assignments[worker]
             self.pool.release(worker)
-            if background:  # after those jobs have counted their results
-                self._loop.call_soon(self._dispatch)
+            if background:
+                self._results_are_counted = False
+                self._loop.call_soon(self._after_jobs_count_results)
             else:
                 self._dispatch()
+
+    def _after_jobs_count_results(self) -> None:
+        self._results_are_counted = True
+        self._dispatch()
 
     def on_worker_lost(self, worker: Worker) -> None:
         assignment = self._assignments.pop(worker, None)
@@ -173,7 +179,7 @@ class Dispatcher:
         while self.pool.has_idle and (waiting := len(self._batcher)):
             # No worker takes more than its share, or the others would idle while it works through a backlog.
             share = -(-(waiting + self._running_requests) // len(self.pool.ready))
-            step = self._batcher.take_step(share, self._memory.jobs_may_run)
+            step = self._batcher.take_step(share, self._results_are_counted and self._memory.jobs_may_run)
             if not step:
                 return
             spare_threads = 0 if not self._spare_cpus or self._server_has_work() else self._spare_cpus
