@@ -87,11 +87,11 @@ class Executor:
         try:
             members = answer_pieces(model, run, batch.pieces)
         finally:
-            self._memory.lift()
-        if self._takes_images and all(isinstance(each, dict) for each in members):
-            self.release_memory(step.keep_bytes)
-        elif self._takes_images:
-            self.release_memory()
+            if self._takes_images:
+                self._memory.lift()
+        if self._takes_images:
+            all_answered = all(isinstance(each, dict) for each in members)
+            self.release_memory(step.keep_bytes if all_answered else _NOT_WORTH_RELEASING_BYTES)
             if not step.large:  # some decoders report lack of memory as a damaged file
                 members = [OutOfMemory() if isinstance(each, Failure) else each for each in members]
         seconds = time.perf_counter() - started
