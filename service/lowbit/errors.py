@@ -14,6 +14,10 @@ class InvalidInputError(LowbitError, ValueError):
     code = "invalid_input"
 
 
+class OptionError(InvalidInputError):
+    """A compile option is wrong. The message's first word is its name, which a command prints as a flag."""
+
+
 class ModelError(InvalidInputError):
     """The source model cannot be read or compiled."""
 

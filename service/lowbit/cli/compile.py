@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from lowbit.compiler.options import Options
+from lowbit.compiler.options import Options, flag
 
 Output = Annotated[Path, Option("--output", "-o", metavar="OUT.lowbit", help="The bundle to write.")]
 OPTIONS = {field.name: field for field in dataclasses.fields(Options)}
@@ -43,8 +43,7 @@ def compile(
 
 
 def _parameter(field: dataclasses.Field[Any]) -> inspect.Parameter:
-    flag = "--pass" if field.name == "passes" else "--" + field.name.replace("_", "-")
-    option = Option(flag, metavar=field.metadata["metavar"], help=field.metadata["help"])
+    option = Option(flag(field.name), metavar=field.metadata["metavar"], help=field.metadata["help"])
     kind: Any = Annotated[field.metadata["kind"] | None, option]
     return inspect.Parameter(
         field.name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=kind

@@ -64,7 +64,7 @@ def print_report(path: Path, report: Report) -> None:
     print_table(text.OUTPUT_HEADINGS, map(text.output_cells, report.outputs))
     console().print(text.describe_evidence(report), soft_wrap=True)
     reasons = [(_some_names(layers), why) for why, layers in by_reason.items()]
-    print_table(("Left alone or handled apart", "Why"), reasons)
+    print_table((text.EXCEPTIONS_HEADING, "Why"), reasons)
     for note in report.notes:
         console().print(f"\n{text.printable(note)}", style="yellow", soft_wrap=True)
 

@@ -46,7 +46,7 @@ def eval(
 
     from lowbit.cli.display import console, print_table
     from lowbit.compiler.evaluation import evaluate
-    from lowbit.compiler.options import Options
+    from lowbit.compiler.options import Options, flag
     from lowbit.compiler.verification.limits import Limits
     from lowbit.report import text
 
@@ -59,7 +59,7 @@ def eval(
         print_table(text.OUTPUT_HEADINGS, map(text.output_cells, result.outputs))
         verdicts = [
             (
-                f"--{each.option.replace('_', '-')} {limits.given[each.option]:g}",
+                f"{flag(each.option)} {limits.given[each.option]:g}",
                 each.output,
                 f"{'met' if each.excess <= 1 else 'NOT MET'}: {each.finding}",
             )

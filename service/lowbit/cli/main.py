@@ -13,7 +13,8 @@ from lowbit.cli.eval import eval
 from lowbit.cli.export import export
 from lowbit.cli.inspect import inspect
 from lowbit.cli.serve import serve
-from lowbit.errors import LowbitError
+from lowbit.compiler.options import flag
+from lowbit.errors import LowbitError, OptionError
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -44,6 +45,9 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="lowbit")
+    except OptionError as error:
+        option, _, problem = str(error).partition(" ")
+        sys.exit(f"error: {flag(option)} {problem}")
     except LowbitError as error:
         sys.exit(f"error: {error}")
     except OSError as error:

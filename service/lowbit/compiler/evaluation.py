@@ -49,7 +49,7 @@ def evaluate(path: Path, source: SourceLike, data: CalibrationData, limits: Limi
     with blaming_the_samples():
         if worst_error(compare([session.run(samples[0])], [session.run(samples[0])])):
             raise InvalidInputError(
-                f"{path.name} draws random numbers, which would pass for error; go by its report instead."
+                f"{path.name} draws random numbers, so runs cannot be compared; see the bundle's report."
             )
         outputs = compare(padding.answers(reference, samples), padding.answers(session.run, samples))
     limits.check_can_be_shown(outputs, len(samples), held_back=False)

@@ -15,7 +15,7 @@ import numpy as np
 
 from lowbit.bundle.manifest import Placement
 from lowbit.bundle.task import TaskKind
-from lowbit.errors import InvalidInputError
+from lowbit.errors import OptionError
 from lowbit.formats.base import Format
 from lowbit.formats.casts.fp8 import FP8_FORMATS, fp8_format
 from lowbit.formats.int4 import DEFAULT_GROUP_SIZE, GROUP_SIZES
@@ -35,7 +35,7 @@ def _one_of(*choices: object) -> _Parser:
     def parse(option: str, value: object) -> object:
         if value not in choices:
             listed = ", ".join(str(choice) for choice in choices if choice is not None)
-            raise InvalidInputError(f"{option} is {value!r}; choose from {listed}.")
+            raise OptionError(f"{option} is {value!r}; choose from {listed}.")
         return choices[choices.index(value)]
 
     return parse
@@ -44,7 +44,7 @@ def _one_of(*choices: object) -> _Parser:
 def _relative_error(option: str, value: Any) -> float | None:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     if value is not None and not (is_number and 0 <= value < math.inf):
-        raise InvalidInputError(f"{option} is {value!r}; pass a relative error such as 0.03.")
+        raise OptionError(f"{option} is {value!r}; pass a relative error such as 0.03.")
     return None if value is None else float(value)
 
 
@@ -52,9 +52,7 @@ def _fraction(example: float) -> _Parser:
     def parse(option: str, value: Any) -> float | None:
         is_number = isinstance(value, Real)
         if value is not None and not (is_number and 0 < value < 1):
-            raise InvalidInputError(
-                f"{option} is {value!r}; pass a number between 0 and 1, such as {example}."
-            )
+            raise OptionError(f"{option} is {value!r}; pass a number between 0 and 1, such as {example}.")
         return None if value is None else float(value)
 
     return parse
@@ -62,8 +60,8 @@ def _fraction(example: float) -> _Parser:
 
 def _calibration(option: str, value: object) -> object:
     if value not in (None, NO_CALIBRATION):
-        raise InvalidInputError(
-            f"As an option, {option} can only be {NO_CALIBRATION!r}; upload data in the field {option}."
+        raise OptionError(
+            f"{option} can only be {NO_CALIBRATION!r} among the options; upload data in the field {option}."
         )
     return value
 
@@ -71,7 +69,7 @@ def _calibration(option: str, value: object) -> object:
 def _names(option: str, value: object) -> tuple[str, ...]:
     names = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if value is not None and not all(isinstance(name, str) for name in names):
-        raise InvalidInputError(f"{option} is {value!r}; pass a string or a list of strings.")
+        raise OptionError(f"{option} is {value!r}; pass a string or a list of strings.")
     return tuple(name for name in names if isinstance(name, str))
 
 
@@ -82,8 +80,8 @@ def _variables(option: str, value: object) -> dict[str, Placement]:
         value = {name: placement for name, _, placement in pairs}
     for name, placement in value.items():
         if not isinstance(name, str):
-            raise InvalidInputError(f"variable has the key {name!r}; pass the names of weights.")
-        _one_of(*get_args(Placement))(f"The placement of variable {name!r}", placement)
+            raise OptionError(f"variable has the key {name!r}; pass the names of weights.")
+        _one_of(*get_args(Placement))(f"variable {name!r}: the placement", placement)
     return msgspec.convert(value, dict[str, Placement])
 
 
@@ -102,7 +100,7 @@ def _input_shapes(option: str, value: object) -> dict[str, tuple[int, ...]]:
     else:
         pairs = (text.rpartition("=") for text in _names(option, value))
         given = {name: [size.strip() for size in sizes.split(",") if sizes] for name, _, sizes in pairs}
-    problem = InvalidInputError(f"input_shape is {value!r}; write NAME=1,3,224,224, with -1 for a free size.")
+    problem = OptionError(f"input_shape is {value!r}; write NAME=1,3,224,224, with -1 for a free size.")
     try:
         shapes = msgspec.convert(given, dict[str, tuple[int, ...]], strict=False)
     except msgspec.ValidationError as error:
@@ -110,7 +108,7 @@ def _input_shapes(option: str, value: object) -> dict[str, tuple[int, ...]]:
     if "" in shapes or any(size < 1 and size != -1 for shape in shapes.values() for size in shape):
         raise problem
     if any(abs(math.prod(shape)) > _MOST_INPUT_VALUES for shape in shapes.values()):
-        raise InvalidInputError(f"input_shape {value!r} is too large; an input holds at most 2^32 values.")
+        raise OptionError(f"input_shape {value!r} is too large; an input holds at most 2^32 values.")
     return shapes
 
 
@@ -260,6 +258,10 @@ class Options:
 
 parse_options: Callable[..., Options] = Options
 """The constructor, typed for what users pass: a string for a list, for example."""
+
+
+def flag(option: str) -> str:
+    return "--pass" if option == "passes" else "--" + option.replace("_", "-")
 
 
 def matches(name: str | None, glob: str) -> bool:

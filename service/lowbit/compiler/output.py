@@ -47,12 +47,15 @@ def measure_and_write(
     try:
         measured = trials.measure(lowered.run)
     except InferenceError as error:
-        raise ModelError(f"Compressed, the model fails where the source runs; use --keep. {error}") from error
+        raise ModelError(
+            f"The compressed model fails on an input that the source accepts; name the failing node in"
+            f" --keep. {error}"
+        ) from error
     progress("Writing the bundle", 0.0)
     graph, files = split_weights(lowered.model)
     unbatched = reason_not_to_batch(graph, model.inputs)
     if not (unbatched or reference.batchable):
-        unbatched = "a test run did not show that joined requests keep their answers"
+        unbatched = "a test run could not confirm that batching leaves the answers unchanged"
     if unbatched:
         model = replace(model, notes=(*model.notes, f"Requests are not batched: {unbatched}."))
     manifest = Manifest(

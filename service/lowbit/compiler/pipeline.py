@@ -24,7 +24,7 @@ from lowbit.compiler.quantization.plan import Preset, quantize
 from lowbit.compiler.samples.calibration_data import CalibrationData
 from lowbit.compiler.samples.reference import run_source
 from lowbit.compiler.synthesis.trials import Hints, choose_trials
-from lowbit.errors import InvalidInputError
+from lowbit.errors import InvalidInputError, OptionError
 from lowbit.report.data import Report
 
 
@@ -71,12 +71,12 @@ class CompileRequest:
     def _compile(self, output: Path, progress: Progress) -> Report:
         options, passes = self.options, chosen_passes(self.options)
         if options.limits and self.calibration is None:
-            raise InvalidInputError(
+            raise OptionError(
                 f"{next(iter(options.limits))} needs calibration data, on which to measure the error;"
                 " pass --calibration DATA.npz."
             )
         if options.calibration and self.calibration is not None:
-            raise InvalidInputError(f"calibration is {NO_CALIBRATION!r}, but data was given too; drop one.")
+            raise OptionError(f"calibration is {NO_CALIBRATION!r}, but data was given too; drop one.")
         _check_output(output)
         progress("Reading the model", 0.0)
         model = self._read(output)

@@ -52,7 +52,7 @@ class LayerReport(msgspec.Struct, frozen=True):
     output_error: float | None = None
     """The relative error of the layer's own output on the calibration samples."""
     reason: str | None = None
-    """Why it was left alone, stored wider than asked, or is decoded at load."""
+    """Why it is not compressed, is stored wider than asked, or is decoded at load."""
     weight: str | None = None
     """The weight's own name."""
 

@@ -121,6 +121,6 @@ def _largest(heading: str, bars: Sequence[Bar]) -> Iterator[Element]:
 
 def _layers(layers: Sequence[LayerReport]) -> Iterator[Element]:
     if with_reasons := [(layer.name, layer.format, layer.reason) for layer in layers if layer.reason]:
-        yield _section("Left alone or handled apart", table(("Layer", "Format", "Why"), with_reasons))
+        yield _section(text.EXCEPTIONS_HEADING, table(("Layer", "Format", "Why"), with_reasons))
     if layers:
         yield _section("Layers", table(text.LAYER_HEADINGS, map(text.layer_cells, layers), range(4, 7)))

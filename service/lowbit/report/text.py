@@ -8,6 +8,7 @@ from lowbit.bundle.signature import describe_shape
 from lowbit.bundle.task import TaskKind
 from lowbit.report.data import LayerReport, OutputReport, Report
 
+EXCEPTIONS_HEADING = "Layers stored differently"
 OUTPUT_HEADINGS = ("Output", "Relative error", "Cosine", "Largest error", "Agreement")
 LAYER_HEADINGS = ("Layer", "Read by", "Shape", "Format", "Size", "Weight error", "Output error")
 TENSOR_HEADINGS = ("Tensor", "Name", "Type", "Shape")

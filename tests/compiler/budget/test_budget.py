@@ -94,8 +94,8 @@ ARG_MAX = "g (float[n, 64] x) => (int64[n, 1] y) { h = MatMul(x, W)  y = ArgMax<
         (linear(), {"calibration": None}, "needs calibration data"),
         (linear(), {"max_error": -1}, "pass a relative error"),
         (linear(), {"activations": "fp8"}, "even with no constant weight compressed.*drop --activations"),
-        (linear(), {"variable": "W"}, "--keep the variables"),
-        (parse(ARG_MAX, W=normal(64, 32)), {}, "limits float outputs"),
+        (linear(), {"variable": "W"}, "name the variables in --keep"),
+        (parse(ARG_MAX, W=normal(64, 32)), {}, "applies to float outputs"),
     ],
 )
 def test_a_budget_that_cannot_be_met_says_why(tmp_path, model, options, message):

@@ -45,7 +45,7 @@ def test_only_the_layer_that_does_the_damage_is_widened(tmp_path, precision, gai
     assert [name for name, layer in compiled.layers.items() if "widened" in (layer.reason or "")] == ["B"]
     assert (compiled.report.precision, compiled.report.stored_as) == (precision, label)
     assert compiled.manifest.precision == label
-    assert "1 of 3 layers were widened for the output 'y'" in compiled.notes
+    assert "1 of 3 layers were widened (stored with more bits) for the output 'y'" in compiled.notes
     plain = build(tmp_path, fragile(gain), precision, calibration="none")
     assert error_on(plain, x=FRESH) > FLOORS[precision]
     assert (plain.manifest.precision, plain.report.floor) == (precision, None)

@@ -120,7 +120,7 @@ def test_a_layer_that_saw_only_zeros_is_rounded_and_named(tmp_path):
         "g (float[n, 64] x) => (float[n, 32] y) { r = Relu(x)  y = MatMul(r, W) }", W=normal(64, 32)
     )
     compiled = build(tmp_path, model, "int4", calibration={"x": -np.abs(normal(16, 64))})
-    assert "'W', were rounded without compensation" in compiled.check(x=normal(50, 64)).notes
+    assert "'W', could not be calibrated" in compiled.check(x=normal(50, 64)).notes
 
 
 def test_tiny_weights_that_meet_huge_inputs_get_the_wider_fp8_range(tmp_path):
@@ -144,7 +144,7 @@ def test_a_table_tied_to_the_output_layer_stays_int8(tmp_path, calibration):
     )
     compiled = build(tmp_path, model, "int4", calibration=calibration).check(x=np.arange(100))
     assert compiled.formats == ["int8", "int4"]
-    assert "tied" in compiled.layers["table"].reason
+    assert "also the output layer" in compiled.layers["table"].reason
 
 
 def test_huge_channels_before_a_tied_output_layer_do_not_ruin_its_lookups(tmp_path):

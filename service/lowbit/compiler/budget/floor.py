@@ -52,7 +52,7 @@ def hold_floor(judge: Judge, narrowest: Measured, floor: float, progress: Progre
     subject = f"the output {worst.name!r}" if is_output else "the scores behind the outputs"
     fault = worst.problem or f"the error was {worst.relative_error:.3g}"
     note = (
-        f"{count} of {len(best.plan.choices)} layers were widened for {subject}: with none"
-        f" widened, {fault}, and the floor of {precision} is {floor:g}. --calibration none widens nothing."
+        f"{count} of {len(best.plan.choices)} layers were widened (stored with more bits) for {subject}."
+        f" Without that, {fault}, and {precision} allows {floor:g}. --calibration none turns widening off."
     )
     return best._replace(plan=replace(best.plan, notes=[*best.plan.notes, note]))

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from lowbit.compiler.budget.judge import Measured
 from lowbit.compiler.budget.search import Search
-from lowbit.compiler.options import Options
+from lowbit.compiler.options import Options, flag
 from lowbit.compiler.samples.trials import Trials
 from lowbit.compiler.verification.comparison import compare
 from lowbit.compiler.verification.limits import FEWEST_SAMPLES, Limits
-from lowbit.errors import InvalidInputError
+from lowbit.errors import OptionError
 
 _CLOSE_ENOUGH = 1.005
 
@@ -32,12 +32,12 @@ def meet_limits(search: Search, limits: Limits) -> Measured:
     best = search.narrowest
     if limits.excess(best.outputs) > 1:
         _check_reachable(search, limits)
-        flags = " and ".join("--" + name.replace("_", "-") for name in limits.given)
+        flags = " and ".join(map(flag, limits.given))
         best = search.cheapest(limits.excess, f"it was widened to meet {flags}", _CLOSE_ENOUGH)
     if (samples := len(search.judge.trials.checking.feeds)) >= FEWEST_SAMPLES:
         return best
     note = (
-        f"The budget was checked on only {samples} held-back samples, so it may not hold on others;"
+        f"The limit was checked on only {samples} held-back samples, so it may not hold on others;"
         f" calibrate on {4 * FEWEST_SAMPLES} or more."
     )
     return best._replace(plan=replace(best.plan, notes=[*best.plan.notes, note]))
@@ -50,8 +50,8 @@ def _check_reachable(search: Search, limits: Limits) -> None:
         if search.judge.options.activations:
             fixes.append("drop --activations")
         if any(plan.weights[spec.name].format for spec in plan.variables):
-            fixes.append("--keep the variables, whose format it never changes")
-        raise InvalidInputError(
+            fixes.append("name the variables in --keep, since they are never widened")
+        raise OptionError(
             f"{check.option} is {limits.given[check.option]:g}, but for {check.output!r} {check.finding}"
             f" even with no constant weight compressed; {', or '.join(fixes)}."
         )

@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from lowbit.bundle.manifest import ElementType, TensorSpec
-from lowbit.errors import InvalidInputError, ModelError
+from lowbit.errors import InvalidInputError, ModelError, OptionError
 
 
 def check_tensors_only(graph: onnx.GraphProto) -> None:
@@ -54,14 +54,14 @@ def fix_input_shapes(model: ir.Model, shapes: Mapping[str, tuple[int, ...]]) -> 
     inputs = {value.name: value for value in model.graph.inputs}
     for name, sizes in shapes.items():
         if name not in inputs:
-            raise InvalidInputError(f"input_shape names {name!r}, but the model's inputs are {list(inputs)}.")
+            raise OptionError(f"input_shape names {name!r}, but the model's inputs are {list(inputs)}.")
         stated = _tensor_spec(inputs[name], "input").shape
         current = (None,) * len(sizes) if stated is None else stated
         if len(current) != len(sizes) or any(
             isinstance(old, int) and new not in (old, -1) for old, new in zip(current, sizes, strict=True)
         ):
-            raise InvalidInputError(
-                f"input_shape gives {name!r} {list(sizes)}, but the model has {list(current)}."
+            raise OptionError(
+                f"input_shape gives {name!r} the shape {list(sizes)}, but the model has {list(current)}."
             )
         inputs[name].shape = ir.Shape(
             [old if new == -1 else new for old, new in zip(current, sizes, strict=True)]

@@ -64,7 +64,7 @@ def lower_verified(
 
     if not (failed := failures(best)):
         return best, _note_on_sizes(probes, best.errors)
-    note = "The bundle is slower for running without {}, which changed its answers for inputs {}."
+    note = "The bundle runs without {}, which changed its answers for inputs {}. This makes it slower."
     for fuses, culprit in ((False, "lowbit's fusions"), (True, "ONNX Runtime's optimizer")):
         if not failures(best := attempt(fuses, optimizes=not fuses)):
             return best, [note.format(culprit, failed[0])]

@@ -68,6 +68,7 @@ def _choose(name: str, sampled: list[np.ndarray], peak: float, format: str | Non
         choice = select_scale(np.concatenate([*sampled, [limit]]), format)
     except InvalidInputError as error:
         raise InvalidInputError(
-            f"The activation {name!r} reaches {peak:g}, beyond fp8 at any scale; --keep its reader."
+            f"The activation {name!r} reaches {peak:g}, which fp8 cannot hold at any scale; name the node"
+            " that reads it in --keep."
         ) from error
     return choice.format, choice.log2_scale

@@ -24,7 +24,7 @@ from lowbit.compiler.quantization.rounding import (
 )
 from lowbit.compiler.samples.reference import blaming_the_samples
 from lowbit.compiler.samples.trials import Trials
-from lowbit.errors import InvalidInputError
+from lowbit.errors import InvalidInputError, OptionError
 from lowbit.formats.base import Value
 from lowbit.formats.registry import PRECISIONS, UNCOMPRESSED
 
@@ -113,7 +113,7 @@ def calibrated(model: FloatModel, trials: Trials, plain: Plan, options: Options,
             if fit.is_unseen:
                 unseen.append(fit.layer.label)
     notes = [
-        f"{len(unseen)} of the weights, such as {name!r}, were rounded without compensation: their inputs are"
+        f"{len(unseen)} of the weights, such as {name!r}, could not be calibrated: their inputs are"
         " inside an If or Loop, or were all zero or not finite on the calibration samples."
         for name in unseen[:1]
     ]
@@ -125,9 +125,7 @@ def _check_keep(model: FloatModel, layers: Sequence[Layer], globs: Sequence[str]
     for glob in globs:
         if not any(matches(name, glob) for name in names):
             examples = [layer.label for layer in layers if layer.uses][:3]
-            raise InvalidInputError(
-                f"keep {glob!r} matches no node or weight; weights have names like {examples}."
-            )
+            raise OptionError(f"keep {glob!r} matches no node or weight; weights have names like {examples}.")
 
 
 def _store_variable(
@@ -148,7 +146,7 @@ def _store_variable(
     )
     if format and not np.isfinite(layer.array).all():
         raise InvalidInputError(
-            f"Variable {layer.name!r} has NaN or infinity, so it cannot be compressed; --keep it."
+            f"Variable {layer.name!r} has NaN or infinity, so it cannot be compressed; name it in --keep."
         )
     data = store_value(spec, preset.value or Value({"x": layer.array}))
     if not format:

@@ -69,7 +69,7 @@ def narrowest(layer: Layer, options: Options) -> StoredWeight:
     if options.limits or options.formats(options.precision)[0].suits_tied_tables or not layer.is_tied:
         return compress(layer, options, options.precision)
     stored = compress(layer, options, TIED_TABLE_FORMAT.precision)
-    return replace(stored, reason=stored.reason or "it is a table tied to an output layer")
+    return replace(stored, reason=stored.reason or "this embedding table is also the output layer")
 
 
 def compress(layer: Layer, options: Options, precision: str) -> StoredWeight:
@@ -78,7 +78,7 @@ def compress(layer: Layer, options: Options, precision: str) -> StoredWeight:
     useful = useful_precisions(layer, options)
     for candidate in widening(precision):
         if candidate not in useful:
-            reason = reason or f"padding it to the kernels' blocks leaves {candidate} no smaller"
+            reason = reason or f"{candidate} would be no smaller, as it needs padding"
         elif stored := _round_to_nearest(layer, options.formats(candidate)[0]):
             return replace(stored, reason=reason)
         else:

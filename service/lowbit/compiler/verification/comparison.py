@@ -114,7 +114,7 @@ class _Tally:
             centred = np.square([got - want - np.mean(got - want), want - want.mean()]).T
             energy = np.square(want).sum()
         if centred[:, 1].sum() > _LEAST_SPREAD**2 * energy:
-            yield "without the common offset", centred
+            yield "after subtracting the mean", centred
         if not self.is_fraction:  # Probabilities share one unit, and the small ones matter little.
             for each in self.channels or ():
                 yield from each.small_groups()
@@ -132,7 +132,7 @@ class _Tally:
     def report(self) -> OutputReport:
         error, energy = self.whole.sum(axis=0)
         if error and not energy:
-            self.problem = "the source model's is all zeros, and it is not"
+            self.problem = "it should be all zeros, as the source model's is"
         if self.problem:
             return OutputReport(self.name, problem=self.problem)
         if self.first is None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lowbit.compiler.verification.confidence import CONFIDENCE, trials_needed
-from lowbit.errors import InvalidInputError
+from lowbit.errors import OptionError
 from lowbit.report.data import OutputReport
 
 _ALLOWED_EXCESS = 1.1
@@ -69,12 +69,14 @@ class Limits:
         """
         applied = {each.option for each in self.checks(outputs)}
         unmeasured = [
-            f"{each.name!r} shows nothing, since {each.not_measured}" for each in outputs if each.not_measured
+            f"{each.name!r} cannot be measured, since {each.not_measured}"
+            for each in outputs
+            if each.not_measured
         ]
         for option in (each for each in self.given if each not in applied):
             why = f"{unmeasured[0]}; give samples on which it varies" if unmeasured else None
-            raise InvalidInputError(
-                f"{option} limits {_SUBJECTS[option]}, and {why or 'the model has none; leave it out'}."
+            raise OptionError(
+                f"{option} applies to {_SUBJECTS[option]}, and {why or 'the model has none; leave it out'}."
             )
         needed = {"min_cosine": FEWEST_SAMPLES} if self.min_cosine is not None else {}
         counts = [each.compared for each in outputs if each.compared]
@@ -84,7 +86,7 @@ class Limits:
             if samples < count:
                 total = math.ceil(count * 4 / 3) if option == "min_agreement" else 4 * count
                 advice = f"give at least {total} distinct samples, since some are used for calibration"
-                raise InvalidInputError(
+                raise OptionError(
                     f"{option} {self.given[option]:g} takes {count} samples to show with {CONFIDENCE:.0%}"
                     f" confidence, and there are {samples}{' held back' * held_back};"
                     f" {advice if held_back else 'give more'}, or lower it."

@@ -26,7 +26,8 @@ class _JsonFormatter(logging.Formatter):
 
 class _TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        fields = "".join(f" {name}={value!r}" for name, value in getattr(record, "fields", {}).items())
+        given, in_message = getattr(record, "fields", {}), record.args or ()
+        fields = "".join(f" {name}={value!r}" for name, value in given.items() if value not in in_message)
         return f"{self.formatTime(record, '%H:%M:%S')} {record.levelname:<7} {record.message}{fields}"
 
 

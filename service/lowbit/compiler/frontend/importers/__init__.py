@@ -7,7 +7,7 @@ from lowbit.bundle.task import TaskSpec
 from lowbit.compiler.frontend import hub
 from lowbit.compiler.frontend.importers.repository import HubRepository, Repository
 from lowbit.compiler.frontend.source import Source, SourceLike, load_source
-from lowbit.errors import InvalidInputError
+from lowbit.errors import OptionError
 
 
 def read_source(source: SourceLike, task: str | None = None, pooling: str | None = None) -> Source:
@@ -17,9 +17,9 @@ def read_source(source: SourceLike, task: str | None = None, pooling: str | None
 
         return import_model(repository, task, pooling)
     if task or pooling:
-        raise InvalidInputError(
-            "task and pooling need the model's tokenizer or image preprocessing; pass hf://OWNER/REPO or a"
-            " folder in the hub's layout, and not an ONNX file."
+        raise OptionError(
+            f"{'task' if task else 'pooling'} needs the model's tokenizer or image preprocessing; pass"
+            " hf://OWNER/REPO or a folder in the hub's layout, and not an ONNX file."
         )
     return load_source(source)
 

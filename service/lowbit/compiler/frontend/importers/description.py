@@ -15,7 +15,7 @@ from lowbit.compiler.frontend.importers.modules import Modules, Pooling, Step, r
 from lowbit.compiler.frontend.importers.pytorch import imagenet_labels
 from lowbit.compiler.frontend.importers.repository import Repository
 from lowbit.compiler.frontend.importers.tokenizer import TokenizerConfig
-from lowbit.errors import InvalidInputError, ModelError
+from lowbit.errors import ModelError, OptionError
 
 _CLASSIFIERS = ("ForSequenceClassification", "ForImageClassification")
 _EMBEDDERS = ("Model", "ForMaskedLM", "ForPreTraining", "ForMaskedImageModeling")
@@ -62,7 +62,7 @@ def describe_model(repository: Repository, task: str | None, pooling: str | None
         )
     kind = _kind(repository, config, modules, cast(TaskKind | None, task), pooling)
     if takes_images and kind == "rerank":
-        raise InvalidInputError(f"{repository.name} takes images, so it cannot rerank.")
+        raise ModelError(f"{repository.name} takes images, so it cannot rerank.")
     steps = _steps(repository, config, modules, kind, pooling, takes_images)
     output = "last_hidden_state" if steps else "pooler_output" if kind == "embed" else "logits"
     if not takes_images:
@@ -95,7 +95,7 @@ def _kind(
     has_scores = modules.is_cross_encoder if modules.steps else classifies
     if task not in (None, "embed"):
         if pooling:
-            raise InvalidInputError(f"pooling is for embedding, and the task is {task}; leave one out.")
+            raise OptionError(f"pooling is for embedding, and the task is {task}; leave one out.")
         if not has_scores and config.architectures:
             raise ModelError(f"{repository.name} is a {name}, which has no classifier, so it cannot {task}.")
     if task or pooling:
@@ -125,7 +125,9 @@ def _steps(
     if modules.steps or config.is_timm:
         own = str(modules.steps[0]) if modules.steps else "its own"
         if asked and str(asked) != own:
-            raise InvalidInputError(f"{repository.name} was trained with {own} pooling; leave pooling out.")
+            raise OptionError(
+                f"pooling cannot change, as {repository.name} was trained with {own} pooling; leave it out."
+            )
         if takes_images and modules.steps and own not in _POOLING_MODES.values():
             raise ModelError(
                 f"{repository.name} pools an image's patches by {own}, which lowbit does not implement;"
