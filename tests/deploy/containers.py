@@ -56,10 +56,12 @@ class Image:
         """Yields the process whose status is the container's, and the container's process 1."""
         argv = [*self.config["Entrypoint"], *(arguments or self.config["Cmd"])]
         with running(log_path, *self.command(argv, **options)) as outer:
+            (first,) = wait_for(psutil.Process(outer.pid).children)
             try:
-                yield outer, wait_for(psutil.Process(outer.pid).children)[0]
+                yield outer, first
             finally:
-                outer.kill()  # it ignores SIGTERM
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    first.kill()  # A change of user cancels --kill-child.
 
 
 def build_image(folder):

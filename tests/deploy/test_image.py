@@ -31,7 +31,10 @@ X = np.random.default_rng(1).standard_normal((5, 256), np.float32)
 
 
 def assert_product(outputs):
-    np.testing.assert_allclose(outputs["y"], X.astype(np.float64) @ WEIGHTS, atol=1e-3)
+    """fp16 rounds the inputs to at least 12 bits, which costs up to about 5e-4."""
+    expected = X.astype(np.float64) @ WEIGHTS
+    assert outputs["y"].shape == expected.shape
+    assert np.linalg.norm(outputs["y"] - expected) < 5e-4 * np.linalg.norm(expected)
 
 
 @pytest.fixture(scope="module")
