@@ -2,6 +2,6 @@ apiVersion: v2
 name: lowbit
 description: Serve fp16, fp8 and 4-bit ONNX models on CPUs.
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
 kubeVersion: ">=1.27.0-0"

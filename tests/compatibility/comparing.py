@@ -7,13 +7,13 @@ import numpy as np
 TOLERANCE = 2e-6
 
 
-def assert_same_answers(now, then, where=""):
+def assert_same_answers(now, then, where="", tolerance=TOLERANCE):
     assert now.keys() == then.keys(), where
     for name, expected in then.items():
         assert (now[name].dtype, now[name].shape) == (expected.dtype, expected.shape), f"{where} {name}"
         if expected.dtype.kind == "f":
             error = np.linalg.norm(now[name] - expected) / np.linalg.norm(expected)
-            assert error < TOLERANCE, f"{where} {name}"
+            assert error < tolerance, f"{where} {name}"
         else:
             np.testing.assert_array_equal(now[name], expected, f"{where} {name}")
 

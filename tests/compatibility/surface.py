@@ -60,6 +60,22 @@ def stock_answers(path, feeds):
     return dict(zip((each.name for each in session.get_outputs()), session.run(None, feeds), strict=True))
 
 
+def task_inputs(call):
+    """A record holds an image's file as an array of bytes."""
+    return [each if isinstance(each, str) else each.tobytes() for each in call["inputs"]]
+
+
+def task_answers(caller, call, **more):
+    """Makes a recorded call on a Runner or a Client."""
+    keywords = call["keywords"] | more
+    query = [keywords.pop("query")] if "query" in keywords else []
+    return as_answers(getattr(caller, call["task"])(*query, task_inputs(call), **keywords))
+
+
+def as_answers(result):
+    return result._asdict() if isinstance(result, tuple) else {"values": result}
+
+
 def python_names(server, bundle, feeds):
     """Each public name and member: its parameters, an error's base classes, or None for plain data."""
     exported = {

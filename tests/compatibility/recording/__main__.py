@@ -26,6 +26,7 @@ from compatibility.recording.bundles import record_bundles
 from compatibility.recording.data_folder import record_data_folder
 from compatibility.recording.model import inputs, source_model
 from compatibility.recording.programs import record_programs
+from compatibility.recording.tasks import record_tasks, write_repositories
 
 
 def write_sources():
@@ -36,6 +37,7 @@ def write_sources():
     np.savez("calibration.npz", **samples | {"text": samples["text"].astype(str)})
     np.savez("conv.npz", W=random.standard_normal((2, 2, 3, 3), np.float32))
     np.savez("linear.npz", W=random.standard_normal((16, 64), np.float32))
+    write_repositories()
 
 
 def check_anonymous(path, *folders):
@@ -58,13 +60,14 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         folder, feeds = Path(scratch, "release"), inputs()
         folder.mkdir()
-        write_sources()
-        for path in list(Path().glob("*.*")):
-            shutil.copy(path, folder)
+        with contextlib.chdir(folder):
+            write_sources()
+        shutil.copytree(folder, scratch, dirs_exist_ok=True)
         record = {
             "inputs": feeds,
             "bundles": record_bundles(folder, docs, feeds),
             "data_folder": record_data_folder(folder, feeds),
+            "tasks": record_tasks(folder),
             "programs": record_programs(folder, docs, feeds),
         }
         archive.pack(folder, record, target.name)

@@ -14,10 +14,12 @@ _ONE_IMAGE = "--input-shape image=1,16,4,4"  # so that a Conv is certain of its 
 _OPTIONS = {
     "fp32": "--precision fp32",
     "fp16": f"--precision fp16 {_VARIABLES}",
+    "fp16-exact": "--precision fp16 --exact",
     "e4m3fnuz": f"--precision fp8 {_VARIABLES}",
     "e5m2fnuz": "--precision fp8 --fp8-format e5m2fnuz --variable matrix=remote",
     "e4m3fn": f"--precision fp8 --fp8-format e4m3fn --variable matrix=remote_sharded {_ONE_IMAGE}",
     "e5m2": "--precision fp8 --fp8-format e5m2",
+    "int8": f"--precision int8 {_VARIABLES}",
     "int4": f"--precision int4 --group-size 16 {_VARIABLES}",
     "int4-exact": f"--precision int4 --exact {_ONE_IMAGE}",
     "fp8-activations": "--precision fp8 --activations fp8 --calibration calibration.npz",

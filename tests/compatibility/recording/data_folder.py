@@ -16,14 +16,20 @@ from support.server import Server, envelope, wait_for
 
 _YEAR_SECONDS = 365 * 86400
 _SLOW_CLOCK = f"import time\nnow = time.time\ntime.time = lambda: now() - {25 * _YEAR_SECONDS}\n"
+LONG_TTL = ("--job-ttl-seconds", 1000 * _YEAR_SECONDS)
 _VERSIONS = ("int4", "e4m3fnuz", "e5m2", "e4m3fn")
 
 
-def record_data_folder(folder, feeds):
-    Path("clock").mkdir()
+def slow_clock():
+    """The environment for such a server."""
+    Path("clock").mkdir(exist_ok=True)
     Path("clock/sitecustomize.py").write_text(_SLOW_CLOCK)
-    home, clock = Path("server").absolute(), {"PYTHONPATH": str(Path("clock").absolute())}
-    options = ("--workers", 1, "--job-ttl-seconds", 1000 * _YEAR_SECONDS, "--shutdown-delay-seconds", 60)
+    return {"PYTHONPATH": str(Path("clock").absolute())}
+
+
+def record_data_folder(folder, feeds):
+    home, clock = Path("server").absolute(), slow_clock()
+    options = ("--workers", 1, "--shutdown-delay-seconds", 60, *LONG_TTL)
 
     with Server(home, "--workers", 1, env=clock) as server:
         for name in _VERSIONS:

@@ -13,7 +13,9 @@ branches (float[n, 3, 64] x, float[n, 3, 16] residual, float[n, 16, 4, 4] image,
           float[n, 3, 2, 16] heads, float[n, 1, 1, 3] mask, string[n] text)
       => (float[n, 3, 16] relu, float[n, 3, 16] gelu, float[n, 3, 18] gelu_tanh, float[n, 3, 16] replaceable,
           float[n, 16, 2, 4] conv, float[n, 16, 4, 4] grouped, float[n, 2, 64] rows,
-          float[n, 3, 2, 16] attended, float[n, 3, 16] normalized, string[n] echo)
+          float[n, 3, 2, 16] attended, float[n, 3, 16] normalized, string[n] echo,
+          float[n, 16, 4, 4] gated, float[n, 16, 2, 2] pooled, float[n, 3, 32] wide,
+          float[n, 16, 1] filtered)
 {
     a = MatMul(x, relu_weight)
     a_biased = Add(a, bias)
@@ -29,12 +31,22 @@ branches (float[n, 3, 64] x, float[n, 3, 16] residual, float[n, 16, 4, 4] image,
     gelu_tanh = Gelu<approximate = "tanh">(c)
     d = MatMul(x, matrix)
     replaceable = Add(d, offset)
+    left = MatMul(x, left_weight)
+    right = MatMul(x, right_weight)
+    wide = Sub(left, right)
+    filtered = Conv(x, filter_weight)
 
     e = Conv<strides = [2, 1], dilations = [1, 2], pads = [1, 1, 0, 1]>(image, conv_weight, bias)
     shortcut = MaxPool<kernel_shape = [1, 1], strides = [2, 1]>(image)
     e_summed = Add(e, shortcut)
     conv = Relu(e_summed)
     grouped = Conv<group = 2, pads = [0, 0, 1, 1]>(image, grouped_weight)
+    f = Conv<group = 16, auto_pad = "SAME_UPPER">(image, depthwise_weight)
+    swished = HardSwish(f)
+    g = Conv(image, gate_weight)
+    gate = Sigmoid(g)
+    gated = Mul(swished, gate)
+    pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(gate)
     rows = Gather(table, ids)
 
     queries = Transpose<perm = [0, 2, 1, 3]>(heads)
@@ -61,8 +73,13 @@ WEIGHT_SHAPES = {
     "gelu_weight": (64, 16),
     "tanh_weight": (64, 18),  # a second, padded panel
     "matrix": (64, 16),
+    "left_weight": (64, 32),  # wide enough for integer arithmetic
+    "right_weight": (64, 32),
+    "filter_weight": (16, 3, 64),  # a 1-D convolution's weight is decoded
     "conv_weight": (16, 16, 2, 2),
     "grouped_weight": (16, 8, 2, 2),
+    "depthwise_weight": (16, 1, 3, 3),
+    "gate_weight": (16, 16, 1, 1),
     "table": (16, 64),
     "bias": (16,),
     "offset": (16,),
