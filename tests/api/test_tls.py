@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
+from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from tritonclient.utils import InferenceServerException
 
 from lowbit.api.tls import Certificate
@@ -88,6 +89,36 @@ def test_a_renewed_certificate_is_used_once_its_key_matches(server, files, trust
     files[1].write_bytes(key_file.read_bytes())
     wait_for(lambda: logged("new TLS certificate"))
     assert_both_answer(server, cert_file)
+
+    def renew(key):
+        new = write_certificate(tmp_path / "newer", key=key)
+        for source, target in zip(new, files, strict=True):
+            target.write_bytes(source.read_bytes())
+        return new[0]
+
+    renew(ed25519.Ed25519PrivateKey.generate())
+    wait_for(lambda: logged("gRPC cannot use"))
+    assert_both_answer(server, cert_file)
+    for count, key in enumerate(
+        [rsa.generate_private_key(65537, 2048), ec.generate_private_key(ec.SECP384R1())]
+    ):
+        cert_file = renew(key)
+        wait_for(lambda count=count: server.log_path.read_text().count("new TLS certificate") == count + 2)
+        assert_both_answer(server, cert_file)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [ed25519.Ed25519PrivateKey.generate(), ec.generate_private_key(ec.SECP521R1())],
+    ids=["Ed25519", "P-521"],
+)
+def test_a_key_that_only_https_can_use_is_refused_with_grpc(tmp_path, key):
+    cert_file, key_file = write_certificate(tmp_path, key=key)
+    issuer = write_certificate(tmp_path / "issuer")[0]
+    cert_file.write_text(cert_file.read_text() + issuer.read_text())
+    assert Certificate(cert_file, key_file).pem.chain == cert_file.read_bytes()
+    with pytest.raises(InvalidInputError, match="RSA, P-256 or P-384"):
+        Certificate(cert_file, key_file, for_grpc=True)
 
 
 def test_wrong_files_are_refused_with_the_cause(tmp_path):

@@ -160,6 +160,18 @@ def test_what_outlasts_the_drain_gets_503(tmp_path):
         assert not worker.is_running()
 
 
+def test_a_second_ctrl_c_answers_503_without_waiting(tmp_path):
+    with serve_lookup(tmp_path, "--drain-seconds", 1000) as server:
+        endless = server.begin_infer("lookup", lookup_feeds(0, FOREVER))
+        worker = wait_until_running(server)
+        server.process.send_signal(signal.SIGINT)
+        wait_for(lambda: server.log()[-1]["message"] == "Draining")
+        server.process.send_signal(signal.SIGINT)
+        server.finish(endless).expect(503, "not_ready", "stopped")
+        assert server.process.wait(30) == 0
+        assert not worker.is_running()
+
+
 def test_a_stuck_worker_exits_when_the_server_is_killed(tmp_path):
     with (
         serve_lookup(tmp_path) as server,

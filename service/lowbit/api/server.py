@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _log = logging.getLogger(__name__)
 
 _LAST_REPLIES_SECONDS = 2
+_ABORTED_REPLIES_SECONDS = 0.1
 _FOREVER_SECONDS = 10**8
 _SWITCH_INTERVAL_SECONDS = 0.0005
 _MAX_OPEN_FILES = 65536
@@ -42,8 +43,9 @@ def run_server(settings: Settings) -> None:
     configure_logging(settings.server.log_format)
     active_isa()  # a broken kernel library or override is one error now, not one for each worker
     cert_file, key_file = settings.server.tls_cert_file, settings.server.tls_key_file
-    certificate = Certificate(cert_file, key_file) if cert_file and key_file else None
-    if settings.server.grpc_port is not None and importlib.util.find_spec("grpc") is None:
+    has_grpc = settings.server.grpc_port is not None
+    certificate = Certificate(cert_file, key_file, has_grpc) if cert_file and key_file else None
+    if has_grpc and importlib.util.find_spec("grpc") is None:
         raise InvalidInputError(
             "--grpc-port needs grpcio; install lowbit with its grpc extra, as in `pip install '.[grpc]'`."
         )
@@ -123,14 +125,20 @@ class _Server(uvicorn.Server):
             self.server_state.tasks.add(draining)
             draining.add_done_callback(self.server_state.tasks.discard)
         await super().shutdown(sockets)
+        if (
+            self.force_exit
+        ):  # After a second Ctrl-C, uvicorn leaves requests unanswered and the service running.
+            self._service.registry.abort()
+            await asyncio.sleep(_ABORTED_REPLIES_SECONDS)
+            await self.lifespan.shutdown()
         if self._grpc is not None:
-            await self._grpc.stop(None)  # after a second Ctrl-C, calls are still in progress
+            await self._grpc.stop(None)
         _log.info("Stopped")
 
     async def _drain_grpc(self, server: "GrpcServer") -> None:
         settings = self._service.settings.server
         await asyncio.sleep(settings.shutdown_delay_seconds)
-        await server.stop(min(settings.drain_seconds, _FOREVER_SECONDS) + _LAST_REPLIES_SECONDS / 2)
+        await server.drain(min(settings.drain_seconds, _FOREVER_SECONDS) + _LAST_REPLIES_SECONDS / 2)
 
     async def _announce(self) -> None:
         try:

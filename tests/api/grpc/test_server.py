@@ -4,7 +4,9 @@ import contextlib
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -12,7 +14,7 @@ from tritonclient.grpc import service_pb2 as messages
 
 from support import bundles
 from support.bundles import TABLE, lookup_feeds
-from support.grpc_client import bearer, channel_to, raw_request, refused, stub_of
+from support.grpc_client import UNLIMITED, bearer, channel_to, raw_request, refused, stub_of
 from support.server import LOWBIT, Server, environment, wait_for
 
 KEY, ADMIN = bearer("caller"), bearer("admin")
@@ -114,6 +116,7 @@ def test_large_and_stalled_messages_are_refused(server, stub):
     for compression in (None, 2):  # gzip
         with refused("RESOURCE_EXHAUSTED"):
             stub.ModelInfer(large, metadata=KEY, compression=compression)
+    wait_for(lambda: any(entry.get("code") == "too_large" for entry in server.log()))
     with refused("RESOURCE_EXHAUSTED"):
         stub.ModelInfer(LOOKUP, metadata=[*KEY, ("padding", "x" * 70_000)])
     done = threading.Event()
@@ -174,3 +177,25 @@ def test_a_shutdown_turns_health_off_and_finishes_accepted_calls(tmp_path):
         assert looked_up(call.result())
         assert server.process.wait(20) == 0
     assert all(line.startswith("{") for line in server.log_path.read_text().splitlines())
+
+
+def test_a_shutdown_gives_busy_callers_a_status_that_they_retry(tmp_path):
+    def call_until_refused():
+        options = [*UNLIMITED, ("grpc.use_local_subchannel_pool", 1)]
+        with grpc.insecure_channel(server.grpc_address, options) as channel:
+            infer, body = channel.unary_unary(INFER), LOOKUP.SerializeToString()
+            try:
+                for _ in range(100_000):
+                    infer(body, 30)
+            except grpc.RpcError as error:
+                return error.code().name
+
+    bundles.slow_lookup(tmp_path / "lookup.lowbit")
+    with (
+        Server(tmp_path, "lookup.lowbit", "--grpc-port=0", "--workers=1") as server,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        callers = [pool.submit(call_until_refused) for _ in range(8)]
+        wait_for(lambda: server.metric("lowbit_requests_total", outcome="success") > 500)
+        server.process.terminate()
+        assert [each.result() for each in callers] == ["UNAVAILABLE"] * 8

@@ -16,7 +16,7 @@ from lowbit.api.grpc.errors import SERVER_FAULTS, details_of, status_of
 from lowbit.api.grpc.messages import Message, request_class, response_class
 from lowbit.api.protocol.request_log import RequestIds, log_request, reported_as
 from lowbit.errors import InvalidInputError, LowbitError
-from lowbit.serving.errors import CallerGoneError, DeadlineError, StalledBodyError
+from lowbit.serving.errors import CallerGoneError, DeadlineError, StalledBodyError, TooLargeError
 from lowbit.serving.service import Service
 from lowbit.serving.telemetry import tracing
 
@@ -68,6 +68,8 @@ class CallMiddleware:
         self._read_seconds = settings.requests.body_timeout_seconds
         self._ids = RequestIds()
         self._read_slots = asyncio.Semaphore(_READS_AT_ONCE)
+        self.may_reply = asyncio.Event()
+        self.may_reply.set()
 
     def wrap(self, method: Any, role: Role | None, handler: Handler) -> "grpc.RpcMethodHandler[bytes, bytes]":
         """Serves ``method`` to holders of the key of ``role``, or to anyone if that is None."""
@@ -94,8 +96,10 @@ class CallMiddleware:
             except Exception as error:
                 self._finish(call, path, error)
                 error.__traceback__ = None  # its frames hold the message
-                return b""
-            self._finish(call, path, None)
+                reply = b""
+            else:
+                self._finish(call, path, None)
+            await self.may_reply.wait()
             return reply
 
         async def serve_traced(messages: object, context: Context) -> bytes:
@@ -147,8 +151,8 @@ class CallMiddleware:
             ) from None
         finally:
             release()
-        if not isinstance(data, bytes):
-            raise InvalidInputError("The call has no message, or one over --max-body-bytes.")
+        if not isinstance(data, bytes):  # gRPC does not say which
+            raise TooLargeError("The message is over --max-body-bytes, or the call has none.")
         try:
             call.request, call.size_bytes = parse(data), len(data)
         except DecodeError as error:

@@ -19,6 +19,7 @@ from lowbit.serving.settings import Settings
 _LARGEST_OPTION = 2**31 - 1
 _UNREAD_BYTES = 1 << 20
 _MIN_PING_INTERVAL_MS = 1000
+_SETTLE_SECONDS = 0.2
 
 
 class GrpcServer:
@@ -26,7 +27,7 @@ class GrpcServer:
         """Binds the port. It must be called on the event loop."""
         self._closing = asyncio.Event()
         self._server = grpc.aio.server(options=_options(service.settings))
-        middleware = CallMiddleware(service)
+        self._middleware = middleware = CallMiddleware(service)
         inference = {
             method.name: middleware.wrap(method, *CALLS[method.name]) for method in INFERENCE.methods
         }
@@ -47,11 +48,23 @@ class GrpcServer:
                 else:
                     self._server.add_secure_port(address, _credentials(certificate))
             except RuntimeError:
-                advice = "choose another --grpc-port" + (", or an RSA or P-256 key" if certificate else "")
-                raise InvalidInputError(f"gRPC cannot listen on {address}; {advice}.") from None
+                raise InvalidInputError(
+                    f"gRPC cannot listen on {address}; choose another --grpc-port."
+                ) from None
 
     async def start(self) -> None:
         await self._server.start()
+
+    async def drain(self, grace_seconds: float) -> None:
+        """Stops without cancelling the next call of a busy client.
+
+        gRPC cancels a call that crosses its notice to go away, and clients do not retry that. So replies are
+        held back until the notice is out: a client that waits for a reply sends nothing meanwhile.
+        """
+        self._middleware.may_reply.clear()
+        await asyncio.sleep(_SETTLE_SECONDS)
+        asyncio.get_running_loop().call_later(_SETTLE_SECONDS, self._middleware.may_reply.set)
+        await self.stop(grace_seconds)
 
     async def stop(self, grace_seconds: float | None) -> None:
         """Refuses new calls, and cancels those that have not ended after this long."""
