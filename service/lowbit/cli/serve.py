@@ -29,11 +29,15 @@ def serve(
     """
     settings = make_settings(**options)
 
-    from lowbit.api.server import run_server
-    from lowbit.serving.storage.hub_models import served_paths
     from lowbit.serving.telemetry.logs import configure_logging
+    from lowbit.serving.telemetry.tracing import drop_missing_propagators
 
     configure_logging(settings.server.log_format)
+    drop_missing_propagators()
+
+    from lowbit.api.server import run_server
+    from lowbit.serving.storage.hub_models import served_paths
+
     given = paths or split_paths(os.environ.get("LOWBIT_PATHS", ""))
     found = served_paths(given, settings.repository.data_dir, settings.compiles)
     run_server(make_settings(paths=found, **options))

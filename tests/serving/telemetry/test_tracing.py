@@ -145,7 +145,9 @@ def test_a_deadline_shows_where_the_time_went(server, receiver):
 
 def test_what_is_not_traced(server, receiver):
     probe, unsampled, unknown = caller(), caller("00"), caller()
-    server.get("/v2/health/ready", probe).ok()
+    for path in ("/v2/health/ready", "/v2", "/v2/models/stats"):
+        server.get(path, probe).ok()
+    server.call("POST", "/v2/repository/index", None, probe).ok()
     server.post("scale", envelope(FEEDS), unsampled).ok()
     server.post("scale", envelope(FEEDS), {"traceparent": "näme"}).ok()
     server.get("/v2/made-up", unknown).expect(404, "not_found")
@@ -159,6 +161,23 @@ def test_a_models_name_is_never_part_of_a_spans_name(tmp_path, receiver):
     with Server(tmp_path, "--api-key=secret", env=env) as server:
         assert server.get("/v1/models/owner/made/up", headers := caller()).status == 401
         assert receiver.root(headers).name == "GET /v1/models/{model}"
+
+
+def test_a_missing_propagator_and_a_mistyped_header_only_warn(tmp_path, receiver):
+    env = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url,
+        "OTEL_PROPAGATORS": "tracecontext, b3",
+        "OTEL_EXPORTER_OTLP_HEADERS": "Authorization: Bearer SECRET",
+        "NO_PROXY": "*",
+    }
+    headers = caller()
+    with Server(tmp_path, env=env) as server:
+        server.get("/v1/models", headers).ok()
+    assert receiver.root(headers).name == "GET /v1/models"
+    log = server.log_path.read_text()
+    assert "['b3'] in OTEL_PROPAGATORS" in log
+    assert "OTEL_EXPORTER_OTLP_HEADERS" in log
+    assert "SECRET" not in log
 
 
 def test_the_stages_in_the_statistics_add_up(server):
@@ -188,10 +207,10 @@ def test_otlp_over_grpc_gets_the_last_spans_at_shutdown(tmp_path):
     collector.start()
     try:
         with Server(tmp_path, env=env) as server:
-            server.get("/v2").ok()
+            server.get("/v1/models").ok()
     finally:
         collector.stop(None)
-    assert ([span.name for span in receiver.spans], receiver.services) == (["GET /v2"], {"ours"})
+    assert ([span.name for span in receiver.spans], receiver.services) == (["GET /v1/models"], {"ours"})
 
 
 def test_without_the_variables_nothing_is_loaded_or_sent(tmp_path):

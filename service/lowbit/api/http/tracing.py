@@ -9,8 +9,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 if TYPE_CHECKING:
     from lowbit.serving.telemetry.tracer import Tracer
 
-# Probes, metrics and the pages' files would bury the traces that matter.
-_TRACED = re.compile(r"/v\d(?!/health/|/models/.*/ready$)(?:/|$)")
+# Probes, metrics, the pages' files and the status page's polls would bury the traces that matter.
+_TRACED = re.compile(r"/v\d/(?!health/|models/.*/ready$|models/stats$|repository/index$)")
 # Under /v1/models, a name may hold slashes.
 _NAMED_PART = re.compile(r"/(model|version|job|variable)s/(?:(?<=/v1/models/)(?s:.*)|(?!stats$)[^/]+)")
 _JOB_ID = re.compile(r"(?<=/jobs/)[^/]+")  # whoever has it can read the result

@@ -26,6 +26,7 @@ class Tracer:
         resource = Resource.create().merge(ours).merge(OTELResourceDetector().detect())
         # Not the global provider, for which FastAPI would make a second span of each request.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        logging.getLogger("opentelemetry.util.re").addFilter(_hide_header)
         for name in exporters:
             self._provider.add_span_processor(BatchSpanProcessor(_exporter(name, protocol)))
         self._tracer = self._provider.get_tracer("lowbit")
@@ -98,6 +99,12 @@ def _exporter(name: str, protocol: str) -> SpanExporter:
 
         return over_http.OTLPSpanExporter()
     raise ValueError(f"OTEL_EXPORTER_OTLP_PROTOCOL may be http/protobuf or grpc, not {protocol!r}.")
+
+
+def _hide_header(record: logging.LogRecord) -> bool:
+    """The SDK's warning about a mistyped header quotes it, with the collector's token."""
+    record.msg, record.args = "Ignoring a part of OTEL_EXPORTER_OTLP_HEADERS; write NAME=VALUE,NAME=VALUE", ()
+    return True
 
 
 def _add_trace_id(record: logging.LogRecord) -> bool:

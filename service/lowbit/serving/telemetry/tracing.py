@@ -2,6 +2,7 @@
 
 import logging
 import os
+from importlib import metadata
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -30,6 +31,17 @@ def configure_tracing() -> None:
         _log.warning("Tracing is off; check the OTEL_* variables: %s", error)
     else:
         _log.info("Sending traces to the %s exporter", exporters)
+
+
+def drop_missing_propagators() -> None:
+    """FastAPI loads the propagators as it is imported, even with tracing off, and fails on a missing one."""
+    if not (given := _variable("OTEL_PROPAGATORS")):
+        return
+    names = [name.strip() for name in given.split(",")]
+    known = {"none", *metadata.entry_points(group="opentelemetry_propagator").names}
+    if missing := [name for name in names if name not in known]:
+        _log.warning("Ignoring %s in OTEL_PROPAGATORS; install a propagator's package to use it", missing)
+    os.environ["OTEL_PROPAGATORS"] = ",".join(name for name in names if name in known)
 
 
 def _variable(name: str) -> str:
