@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 import lowbit
 from browser.names import MARKUP
 from support.models import normal, parse
+from support.repositories import ImageModel, TextModel, embedder
 from support.server import LOWBIT, Server
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -87,10 +88,29 @@ def test_either_key_in_its_own_box_lists_and_runs_the_models(page, locked, addre
     expect(page.locator("#reference img[src=x]")).to_have_count(0)
 
 
-def test_the_key_of_the_status_page_carries_over(page, locked, address):
+@pytest.mark.parametrize(("key", "status"), [("calls", "401"), ("all", "200")])
+def test_the_key_of_the_status_page_carries_over_until_logout(page, locked, address, key, status):
     page.goto(address(locked))
-    page.locator("#key").fill("calls")
+    page.locator("#key").fill(key)
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("ready")
     page.get_by_role("link", name="API", exact=True).click()
     execute(ready_request(page, "m"))
+    execute(route(page, "/v2/jobs"), status)
+    page.get_by_role("button", name="Authorize").first.click()
+    page.get_by_text("Logout").click()
+    page.reload()
+    expect(page.get_by_text("Press Authorize and enter a key")).to_be_visible()
+    authorize(page, "caller_key", "wrong")
+    expect(page.get_by_text("The server refused that key")).to_be_visible()
+
+
+def test_each_task_has_a_request_that_works_among_several_models(page, tmp_path):
+    sources = [embedder(tmp_path / "a"), embedder(tmp_path / "b"), ImageModel(tmp_path / "c")]
+    for source in (*sources, TextModel(tmp_path / "d", labels=["score"], limit=64)):
+        lowbit.compile(source.folder, tmp_path / f"models/{source.folder.name}.lowbit", precision="fp32")
+    with Server(tmp_path, "models", "--workers", 1) as server:
+        page.goto(f"{server.url}/docs")
+        expect(ready_request(page, "a")).to_be_visible()
+        for path in ("/v1/embeddings", "/v1/classify", "/v2/rerank"):
+            execute(route(page, path))

@@ -82,6 +82,9 @@ def test_versions_come_and_go_without_a_reload(page, tmp_path):
         expect(cell(page, "new", "default")).to_have_text(["", "default"])
         expect(page.locator("#empty")).to_be_hidden()
         server.change("new", "load", version=1).ok()
+        expect(cell(page, "new", "evidence").last).not_to_be_empty()
+        server.change("new", "unload", version=2).ok()
+        expect(cell(page, "new", "evidence").last).to_be_empty()
         server.call("DELETE", "/v2/repository/models/new/versions/2").ok()
         expect(cell(page, "new", "default")).to_have_text(["pinned"])
     expect(page.get_by_role("status")).to_have_text("unreachable")
@@ -165,6 +168,14 @@ def test_jobs_are_counted(page, server, address):
         expect(cell(page, "lookup", "rate")).to_have_text("0")
         expect(cell(page, "lookup", "state")).to_have_text("ready")
         expect(page.locator("#throughput .legend")).to_have_text(re.compile(r"jobs [\d.]*[1-9]"))
+
+
+def test_a_long_job_does_not_look_idle(page, tmp_path):
+    with Server(tmp_path, bundles.slow_lookup(tmp_path / "lookup.lowbit"), "--workers", 1) as server:
+        page.goto(server.url)
+        expect(cell(page, "lookup", "busy")).to_have_text("0 busy")
+        server.submit("lookup", bundles.lookup_feeds(0, bundles.FOREVER)).ok(202)
+        expect(cell(page, "lookup", "busy")).to_have_text("1 busy")
 
 
 def test_nothing_looks_current_while_the_server_hangs_or_is_down(page, tmp_path, address):

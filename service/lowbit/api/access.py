@@ -52,7 +52,7 @@ class Access:
                 "This route needs an admin key, because the server has an API key or is reachable from other"
                 " machines; restart the server with --admin-key, and send that key."
             )
-        held = self._role_of(authorization or b"")
+        held = self.role_of(authorization or b"")
         if held is None:
             raise UnauthorizedError("The key is missing or wrong; send it as 'Authorization: Bearer KEY'.")
         if role is Role.ADMIN and held is not Role.ADMIN:
@@ -105,7 +105,7 @@ class Access:
                     " --admin-key."
                 )
 
-    def _role_of(self, authorization: bytes) -> Role | None:
+    def role_of(self, authorization: bytes) -> Role | None:
         scheme, _, key = authorization.partition(b" ")
         if scheme.lower() != b"bearer":
             return None

@@ -9,7 +9,7 @@ from lowbit.bundle.task import TaskKind
 from lowbit.report.data import LayerReport, OutputReport, Report
 
 EXCEPTIONS_HEADING = "Layers stored differently"
-OUTPUT_HEADINGS = ("Output", "Relative error", "Cosine", "Largest error", "Agreement")
+OUTPUT_HEADINGS = ("Output", "Relative error", "Cosine", "Largest difference", "Agreement")
 LAYER_HEADINGS = ("Layer", "Read by", "Shape", "Format", "Size", "Weight error", "Output error")
 TENSOR_HEADINGS = ("Tensor", "Name", "Type", "Shape")
 
@@ -43,8 +43,8 @@ def _describe_samples(report: Report) -> str:
     if report.measured_on == "nothing":
         return "The error was not measured."
     limits = {
-        "The largest error allowed (the floor) was {:g}.": report.floor,
-        "The largest error allowed was {:g}.": report.max_error,
+        "The largest relative error allowed by default (the floor) was {:g}.": report.floor,
+        "The largest relative error allowed was {:g}.": report.max_error,
         "The least agreement allowed was {:g}.": report.min_agreement,
         "The least cosine allowed was {:g}.": report.min_cosine,
     }
@@ -72,7 +72,7 @@ def output_cells(output: OutputReport) -> tuple[str, ...]:
     error = " ".join(filter(None, [figure(output.relative_error), output.taken]))
     agreement = percent(output.agreement)
     if output.least_agreement is not None:
-        agreement += f" of {output.compared} (at least {percent(output.least_agreement)})"
+        agreement += f" of {output.compared} (95% sure of at least {percent(output.least_agreement)})"
     return (
         output.name,
         f"not measured: {output.not_measured}" if output.not_measured else output.problem or error,

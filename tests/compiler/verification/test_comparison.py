@@ -74,7 +74,7 @@ def test_a_threshold_that_nothing_passes_is_not_reported_as_exact(tmp_path):
 
 def test_agreement_comes_with_its_count_and_bound():
     want = normal(8, 5)
-    assert output_cells(compared(want, want * 2))[4] == "100.0% of 8 (at least 68.8%)"
+    assert output_cells(compared(want, want * 2))[4] == "100.0% of 8 (95% sure of at least 68.8%)"
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(8, 8), (95, 100), (1, 3), (700, 1000)])

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import orjson
 
+from lowbit.api.access import Role
 from lowbit.bundle.manifest import Manifest, SampleSpec
 from lowbit.bundle.samples import guess_shape, make_inputs
 from lowbit.serving.datatypes import DATATYPES
@@ -16,19 +17,20 @@ _FEW_VALUES = 4096
 _FREE_SIZE = 2
 
 
-def encode_examples(models: Iterable[ServedModel]) -> bytes:
+def encode_examples(models: Iterable[ServedModel], role: Role | None) -> bytes:
     """As JSON. A ``body`` is the text of a request, or null if the inputs are too large to show."""
-    return orjson.dumps(
-        [
-            {
-                "name": model.name,
-                "version": str(model.version),
-                "body": _body(model.manifest),
-                "is_guess": not model.manifest.samples,
-            }
-            for model in models
-        ]
-    )
+    examples = [
+        {
+            "name": model.name,
+            "version": str(model.version),
+            "body": _body(model.manifest),
+            "is_guess": not model.manifest.samples,
+            "task": (task := model.manifest.task) and task.kind,
+            "takes_images": bool(task and task.image),
+        }
+        for model in models
+    ]
+    return orjson.dumps({"models": examples, "role": role})
 
 
 def _samples(manifest: Manifest) -> dict[str, SampleSpec]:

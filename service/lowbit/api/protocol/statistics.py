@@ -51,6 +51,7 @@ def _describe(model: ServedModel) -> dict[str, Any]:
         "job_outcomes": dict(metrics.job_outcomes),
         "failures_in_a_row": metrics.describe_failures(),
         "workers": len(model.pool.ready),
+        "busy_workers": model.dispatcher.busy_workers,
         "queued": model.dispatcher.queued,
     }
 

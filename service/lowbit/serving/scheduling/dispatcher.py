@@ -95,6 +95,10 @@ class Dispatcher:
         return len(self._batcher)
 
     @property
+    def busy_workers(self) -> int:
+        return len(self._assignments)
+
+    @property
     def busy(self) -> bool:
         return any(not request.reply.done() for request in self._requests())
 

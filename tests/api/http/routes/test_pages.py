@@ -22,7 +22,7 @@ def locked(tmp_path_factory):
 
 def test_examples_need_the_key_and_work_for_every_type(locked):
     locked.get("/docs/examples").expect(401, "unauthorized")
-    echo, large = locked.get("/docs/examples", KEY).ok()
+    echo, large = locked.get("/docs/examples", KEY).ok()["models"]
     assert np.shape(locked.post("echo", echo["body"], KEY)["float16_out"]) == (1, 2)
     assert (large["name"], large["body"]) == ("large", None)
 

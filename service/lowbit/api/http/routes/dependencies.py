@@ -46,6 +46,11 @@ async def _document_version(version: Annotated[str, Path(examples=["1"])]) -> No
 
 ModelOf = Annotated[ServedModel, Depends(_model)]
 
+_KEYS = {
+    Role.CALLER: "The API key, which can call models.",
+    Role.ADMIN: "The admin key, which can call and change models.",
+}
+
 
 def make_router(tag: str, role: Role | None) -> APIRouter:
     """A router whose routes all need the key of ``role``, or no key if that is None."""
@@ -53,7 +58,7 @@ def make_router(tag: str, role: Role | None) -> APIRouter:
         return APIRouter(tags=[tag], responses=_ERRORS)
     # For the OpenAPI document. The admin key opens every route.
     schemes = [
-        Depends(HTTPBearer(scheme_name=f"{each.value}_key", auto_error=False))
+        Depends(HTTPBearer(scheme_name=f"{each.value}_key", description=_KEYS[each], auto_error=False))
         for each in Role
         if each in (role, Role.ADMIN)
     ]

@@ -47,11 +47,12 @@ async def documentation() -> FileResponse:
 
 
 @caller_router.get("/docs/examples", include_in_schema=False)
-async def examples(service: ServiceOf) -> Response:
-    """A request for each loaded model, which /docs offers to send."""
+async def examples(request: Request, service: ServiceOf) -> Response:
+    """A request for each loaded model, which /docs offers to send, and the box in which it puts the key."""
     registry = service.registry
     defaults = [model for model in registry.models() if model.version == registry.defaults.get(model.name)]
-    return Response(await asyncio.to_thread(encode_examples, defaults), media_type="application/json")
+    role = request.app.state.access.role_of(request.headers.get("authorization", "").encode("latin-1"))
+    return Response(await asyncio.to_thread(encode_examples, defaults, role), media_type="application/json")
 
 
 @router.get("/static/{name}", include_in_schema=False)

@@ -101,6 +101,7 @@ class ModelStatistics(BaseModel):
     job_outcomes: dict[str, int] = Field(description="Of the jobs that this server has run.")
     failures_in_a_row: Failures | None = Field(description="Requests and jobs, since one last succeeded.")
     workers: int
+    busy_workers: int
     queued: int
 
 

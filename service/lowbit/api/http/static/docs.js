@@ -2,6 +2,7 @@
 "use strict";
 
 const INFER = "/v2/models/{name}/infer";
+const TASKS = { "/v1/embeddings": "embed", "/v1/rerank": "rerank", "/v2/rerank": "rerank", "/v1/classify": "classify" };
 const LAST_TAGS = ["statistics", "health"];
 
 let generic = null; // openapi.json as the server sends it
@@ -32,6 +33,16 @@ function adoptModel(operation, path, model) {
   if (/\/(infer|jobs)$/.test(path)) setBody(operation, model.body);
 }
 
+// Makes a task's example name a model that does it, and send an image if that is what it takes.
+function adoptTaskModel(operation, task, models) {
+  const able = models.filter((model) => model.task === task);
+  const model = able.find(({ takes_images }) => !takes_images) ?? able[0];
+  if (!model) return;
+  const { example } = operation.requestBody.content["application/json"];
+  example.model = model.name;
+  if (model.takes_images) example.input = Object.assign(document.createElement("canvas"), { width: 1, height: 1 }).toDataURL();
+}
+
 function describe(models, note) {
   const spec = structuredClone(generic);
   const tags = new Set(["inference"]);
@@ -40,6 +51,7 @@ function describe(models, note) {
     for (const operation of Object.values(operations)) {
       if (path.endsWith("/infer")) operation.tags = ["inference"];
       if (smallest) adoptModel(operation, path, smallest);
+      if (path in TASKS) adoptTaskModel(operation, TASKS[path], models);
       for (const tag of operation.tags) if (!LAST_TAGS.includes(tag)) tags.add(tag);
     }
   }
@@ -50,30 +62,38 @@ function describe(models, note) {
   return spec;
 }
 
+// Returns the key's role, if the server knows the key.
 async function showModels(key) {
   const showing = ++latestShowing;
   let models = [];
-  let note;
+  let note, role;
   try {
-    models = await askJson("docs/examples", "GET", key);
+    ({ models, role } = await askJson("docs/examples", "GET", key));
     note = models.length ? "Open a model and press Execute." : "No model is loaded. Upload or compile one below.";
   } catch (error) {
-    note = error.status === 401 ? "Press Authorize and enter a key, to get a request for each model." : "The models could not be listed.";
+    const advice = key ? "The server refused that key. Press Authorize and enter another." : "Press Authorize and enter a key, to get a request for each model.";
+    note = error.status === 401 ? advice : "The models could not be listed.";
   }
   if (showing === latestShowing) ui.specActions.updateSpec(JSON.stringify(describe(models, note)));
+  return role;
 }
 
 // Takes over the key that the status page was given.
 async function useStoredKey() {
   if (!generic) return;
-  await showModels(storedKey.get());
-  if (storedKey.get()) ui.preauthorizeApiKey("caller_key", storedKey.get());
+  const role = await showModels(storedKey.get());
+  if (role) ui.preauthorizeApiKey(`${role}_key`, storedKey.get());
 }
 
 const listModelsWithNewKey = (authorize) => (boxes) => {
   const key = Object.values(boxes)[0]?.value;
   if (key !== storedKey.get()) showModels(key);
   return authorize(boxes);
+};
+
+const forgetStoredKey = (logout) => (boxes) => {
+  storedKey.forgetInEveryTab();
+  return logout(boxes);
 };
 
 // Swagger UI would give each of a tensor's values a line of its own.
@@ -90,7 +110,7 @@ const ui = SwaggerUIBundle({
   syntaxHighlight: false, // an image is too many values to colour
   validatorUrl: null, // or it would send the document's address to swagger.io
   plugins: [
-    { statePlugins: { auth: { wrapActions: { authorize: listModelsWithNewKey } } } },
+    { statePlugins: { auth: { wrapActions: { authorize: listModelsWithNewKey, logout: forgetStoredKey } } } },
     { afterLoad: keepExamplesAsWritten },
   ],
 });

@@ -57,6 +57,7 @@ class Row {
       precision: entry.precision ?? "–",
       size: size(entry.size_bytes),
       workers: statistics?.workers ?? "–",
+      busy: statistics ? `${statistics.busy_workers} busy` : "",
       queued: statistics?.queued ?? "–",
       rate: figure(requests),
       jobs: figure(jobs),
@@ -67,13 +68,16 @@ class Row {
     this.#cell("state").className = `badge ${isFailing ? "bad" : ({ READY: "good", UNAVAILABLE: "bad" }[entry.state] ?? "")}`;
     this.#cell("failed").classList.toggle("bad", failed > 0);
     this.link.hidden = !entry.digest;
-    if (entry.digest && entry.digest !== this.#reportedDigest) this.#readReport(entry);
+    if (!entry.digest) {
+      this.#reportedDigest = null;
+      this.#fill({ error: "–", evidence: "", share: "" });
+    } else if (entry.digest !== this.#reportedDigest) this.#readReport(entry);
   }
 
   // For when the server does not answer.
   showUnknown(seconds) {
     this.#record(null, seconds);
-    this.#fill({ state: "unknown", reason: "", workers: "–", queued: "–", rate: "–", jobs: "–", failed: "–", p50: "–", p99: "–" });
+    this.#fill({ state: "unknown", reason: "", workers: "–", busy: "", queued: "–", rate: "–", jobs: "–", failed: "–", p50: "–", p99: "–" });
     this.#cell("state").className = "badge quiet";
     this.#cell("failed").classList.remove("bad");
   }
