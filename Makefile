@@ -94,9 +94,10 @@ LOWEST_TESTS ?= tests/api/http tests/api/test_access.py tests/bundle tests/cli t
 test-lowest: .venv/installed-dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
 	echo 'typer-slim>=0.19' | $(BIN)/uv pip compile --quiet --python $(LOWEST) --resolution lowest-direct \
-		--only-binary :all: --extra postgres pyproject.toml clients/python/pyproject.toml - > $(LOWEST)/pins.txt
+		--only-binary :all: --extra grpc --extra postgres --extra tracing \
+		pyproject.toml clients/python/pyproject.toml - > $(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . \
-		--editable clients/python hypothesis psutil pytest pytest-timeout 'tritonclient[http]'
+		--editable clients/python hypothesis jsonschema psutil pytest pytest-timeout 'tritonclient[http]'
 	$(LOWEST)/bin/pytest -k 'not type_checker' $(LOWEST_TESTS) $(ARGS)
 
 test-deploy: .venv/installed-dev

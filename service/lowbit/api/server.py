@@ -125,9 +125,8 @@ class _Server(uvicorn.Server):
             self.server_state.tasks.add(draining)
             draining.add_done_callback(self.server_state.tasks.discard)
         await super().shutdown(sockets)
-        if (
-            self.force_exit
-        ):  # After a second Ctrl-C, uvicorn leaves requests unanswered and the service running.
+        # After a second Ctrl-C, uvicorn leaves requests unanswered and the service running.
+        if self.force_exit:
             self._service.registry.abort()
             await asyncio.sleep(_ABORTED_REPLIES_SECONDS)
             await self.lifespan.shutdown()
