@@ -97,7 +97,7 @@ test-lowest: .venv/installed-dev
 		--only-binary :all: --extra grpc --extra postgres --extra tracing \
 		pyproject.toml clients/python/pyproject.toml - > $(LOWEST)/pins.txt
 	$(BIN)/uv pip install --quiet --python $(LOWEST) --requirement $(LOWEST)/pins.txt --editable . \
-		--editable clients/python hypothesis jsonschema psutil pytest pytest-timeout 'tritonclient[http]'
+		--editable clients/python hypothesis jsonschema openai psutil pytest pytest-timeout 'tritonclient[http]'
 	$(LOWEST)/bin/pytest -k 'not type_checker' $(LOWEST_TESTS) $(ARGS)
 
 test-deploy: .venv/installed-dev

@@ -9,11 +9,14 @@ from lowbit.compiler.export import export_bundle
 from support.models import build, normal, parse
 
 
-@pytest.mark.parametrize("size", ["n", '"?"', "-1"])
+@pytest.mark.parametrize("size", ["n", "unknown", "-1"])
 @pytest.mark.parametrize("body", ["h = MatMul(x, W)  y = Add(h, z)", "s = Shape(x)  y = Expand(z, s)"])
 def test_inputs_that_share_a_name_may_differ_and_broadcast(tmp_path, size, body):
     shape = f"float[{size}, 64]"
     model = parse(f"g ({shape} x, {shape} z) => ({shape} y) {{ {body} }}", W=normal(64, 64))
+    if size == "unknown":  # Older parsers cannot read this name.
+        for value in (*model.graph.input, *model.graph.output):
+            value.type.tensor_type.shape.dim[0].dim_param = "?"
     compiled = build(tmp_path, model, "fp16")
     compiled.check(x=normal(5, 64), z=normal(1, 64)).check(x=normal(1, 64), z=normal(5, 64))
     assert "constant_folding" in compiled.report.passes
