@@ -9,6 +9,7 @@ import numpy as np
 
 RELEASES = Path(__file__).parent / "releases"
 SUFFIX = ".tar.xz"
+RECORDED = sorted(RELEASES.glob(f"*{SUFFIX}"))
 
 
 def pack(folder, record, path):

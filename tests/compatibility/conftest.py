@@ -9,7 +9,7 @@ pytest.register_assert_rewrite("compatibility.comparing")
 
 @pytest.fixture(
     scope="module",
-    params=sorted(archive.RELEASES.glob(f"*{archive.SUFFIX}")),
+    params=archive.RECORDED,
     ids=lambda path: path.name.removesuffix(archive.SUFFIX),
 )
 def release(request, tmp_path_factory):

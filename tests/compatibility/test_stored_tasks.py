@@ -9,7 +9,7 @@ from compatibility.surface import as_answers, task_answers
 from lowbit_client import Client, NotFoundError
 from support.server import Server
 
-RELEASES = sorted(path for path in archive.RELEASES.glob(f"*{archive.SUFFIX}") if path.name != "0.1.0.tar.xz")
+RELEASES = [path for path in archive.RECORDED if path.name != "0.1.0.tar.xz"]
 pytestmark = pytest.mark.parametrize("release", RELEASES, indirect=True, ids=lambda path: path.name)
 # The answers were recorded at fp32. The hub's model is served at int8.
 TOLERANCES = {"embedder": 0.05, "reranker": 1e-5, "classifier": 1e-5, "images": 1e-5}

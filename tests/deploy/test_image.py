@@ -21,6 +21,7 @@ from lowbit_client import Client
 from postgres.conftest import PASSWORD
 from support import kserve_client
 from support.certificates import write_certificate
+from support.models import error
 from support.server import wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
@@ -34,7 +35,7 @@ def assert_product(outputs):
     """fp16 rounds the inputs to at least 12 bits, which costs up to about 5e-4."""
     expected = X.astype(np.float64) @ WEIGHTS
     assert outputs["y"].shape == expected.shape
-    assert np.linalg.norm(outputs["y"] - expected) < 5e-4 * np.linalg.norm(expected)
+    assert error(outputs["y"], expected) < 5e-4
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,7 @@ class Certificate:
                 f"The certificate in {self._cert_file} or the key in {self._key_file} is damaged or too weak"
                 f" ({error}); check them with `openssl x509` and `openssl pkey`."
             ) from None
-        if self._for_grpc and not any(kind in _first_certificate(pem.chain) for kind in _GRPC_KEY_TYPES):
+        if self._for_grpc and not _suits_grpc(pem.chain):
             raise InvalidInputError(
                 f"gRPC cannot use the type of key in {self._key_file}; use an RSA, P-256 or P-384 key."
             )
@@ -79,8 +79,9 @@ class Certificate:
         )
 
 
-def _first_certificate(chain: bytes) -> bytes:
-    return base64.b64decode(chain.split(b"CERTIFICATE-----")[1].partition(b"-----")[0])
+def _suits_grpc(chain: bytes) -> bool:
+    first = base64.b64decode(chain.split(b"CERTIFICATE-----")[1].partition(b"-----")[0])
+    return any(kind in first for kind in _GRPC_KEY_TYPES)
 
 
 def _read_pem(flag: str, path: Path, label: str) -> bytes:
